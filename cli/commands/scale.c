@@ -129,6 +129,8 @@ static void print_projections(const Answer *answer)
         printf("%7d  %12s  %10s  %8.1f  %9.0f%%  %4.0f%%\n", row->devices,
                count_text(row->global).text, rate_text(row->samples_per_second).text, row->speedup,
                100 * row->speedup / row->devices, 100 * row->communication);
+    if (answer->projections[PROJECTIONS - 1].global > answer->prober.own.global)
+        puts("A batch above the recipe's changes the result, and may score worse.");
 }
 
 static bool save(Answer *answer, Error *err)

@@ -1,227 +1,201 @@
-#include "cli/measure/tuning.h"
+#include "cli/measure/diagnosis.h"
+#include "cli/measure/tuner.h"
 #include "cli/show/output.h"
 
 #include <inttypes.h>
 
-enum { FEWEST_UPDATES = 200, MAX_SUGGESTIONS = 8 };
+enum { MAX_OVERRIDES = 12 };
 
-typedef enum SuggestionEffect {
-    CHANGES_NOTHING,
-    CHANGES_ROUNDING,
-    CHANGES_TRAINING
-} SuggestionEffect;
-static const char *const effect_names[] = {"none", "rounding", "training"};
-static const char *const effect_marks[] = {"keeps the result", "changes the result, in rounding",
-                                           "changes the result"};
-
-typedef struct Tuning {
-    Prober prober;
-    RangeTest range;
-    NoiseTest noise;
-    MicroSearch micros;
-    int64_t global;
-    double peak;
-    struct Suggestion {
-        const char *override;
-        SuggestionEffect effect;
-    } suggestions[MAX_SUGGESTIONS];
+typedef struct Advice {
+    Candidate chosen;
+    int64_t micro;
+    struct Override {
+        const char *text;
+        bool changes_result;
+    } overrides[MAX_OVERRIDES];
     int count;
-} Tuning;
+} Advice;
 
-/* Up to the noise scale, doubling the batch nearly halves the steps needed; past it, samples are
- * wasted. Every device needs a micro-batch, and the run needs its updates. */
-static int64_t choose_batch(const Job *job, double noise_scale)
+#define OVERRIDE(advice, arena, changes_result, ...) \
+    ((advice)->overrides[(advice)->count++] =        \
+         (struct Override){arena_format(arena, __VA_ARGS__), changes_result})
+
+/* The overrides that give the user's recipe the chosen trial's weights. */
+static void advise(Advice *advice, Tuner *tuner)
 {
+    Job *job = &tuner->prober.job;
+    Arena *arena = &job->arena;
     const BatchSettings *batch = &job->recipe.batch;
-    if (isnan(noise_scale))
-        return batch->global;
-    double samples = (double)dataset_info(job->dataset)->samples[SPLIT_TRAIN];
-    double allowed = (double)(job->timeline.steps * batch->global) / FEWEST_UPDATES;
-    double most = fmin(noise_scale, fmin(samples, fmax(allowed, (double)batch->global)));
-    int64_t micro = job->micro_is_default ? batch_usual_micro(batch) : batch->micro;
-    int64_t global = micro * larger(job->placement.devices, job->recipe.parallel.devices.count);
-    while (2 * (double)global <= most && 2 * global / micro <= MAX_MICRO_BATCHES)
-        global *= 2;
-    return global;
-}
-
-/* McCandlish et al.: SGD's best rate goes as 1 / (1 + noise scale / batch), and Adam's as about the
- * root of that. */
-static double carry_rate(const Tuning *tuning, double rate)
-{
-    const Recipe *recipe = &tuning->prober.job.recipe;
-    double scale = isnan(tuning->noise.scale) ? 0 : tuning->noise.scale;
-    double ratio =
-        (1 + scale / (double)recipe->batch.global) / (1 + scale / (double)tuning->global);
-    return rate * (optimizer_kind(&recipe->optimizer)->is_adaptive ? sqrt(ratio) : ratio);
-}
-
-#define SUGGEST(tuning, effect, ...)            \
-    ((tuning)->suggestions[(tuning)->count++] = \
-         (struct Suggestion){arena_format(&(tuning)->prober.job.arena, __VA_ARGS__), effect})
-
-/* Times in steps would come after other amounts of data at another batch. */
-static void restate_steps(Tuning *tuning)
-{
-    Job *job = &tuning->prober.job;
-    const LrSettings *lr = &job->recipe.lr;
-    int64_t global = job->recipe.batch.global;
-    if (job->recipe.train.duration.unit == UNIT_STEPS)
-        SUGGEST(tuning, CHANGES_TRAINING, "train.duration=%" PRId64 " samples",
-                job->timeline.steps * global);
-    if (lr->warmup.unit == UNIT_STEPS && job->schedule.warmup_steps)
-        SUGGEST(tuning, CHANGES_TRAINING, "lr.warmup=%" PRId64 " samples",
-                job->schedule.warmup_steps * global);
-    const char *milestones = "";
-    bool has_steps = false;
-    for (int i = 0; job->schedule.milestones && i < lr->milestones.count; i++) {
-        has_steps = has_steps || lr->milestones.values[i].unit == UNIT_STEPS;
-        milestones = arena_format(&job->arena, "%s%s%" PRId64 " samples", milestones, i ? ", " : "",
-                                  job->schedule.milestones[i] * global);
-    }
-    if (has_steps)
-        SUGGEST(tuning, CHANGES_TRAINING, "lr.milestones=[%s]", milestones);
-}
-
-static void suggest(Tuning *tuning)
-{
-    const Job *job = &tuning->prober.job;
-    const Recipe *recipe = &job->recipe;
-    const BatchSettings *batch = &recipe->batch;
-    int64_t micro = tuning->micros.best, group = prober_norm_group(&tuning->prober, micro);
+    Candidate chosen = tuner->finals[tuner->advised];
+    int64_t micro = prober_setup(&tuner->prober, chosen.global).micro;
+    int64_t group = prober_norm_group(&tuner->prober, micro);
     bool has_batch_norm = job->model.has_batch_statistics;
-    bool mixes = dataset_info(job->dataset)->format.mixes;
-    SUGGEST(tuning, tuning->global == batch->global ? CHANGES_NOTHING : CHANGES_TRAINING,
-            "batch.global=%" PRId64, tuning->global);
-    SUGGEST(tuning,
-            micro == batch->micro ? CHANGES_NOTHING
-            : mixes               ? CHANGES_TRAINING
-                                  : CHANGES_ROUNDING,
-            "batch.micro=%" PRId64, micro);
-    if (has_batch_norm || micro % batch->norm_group)
-        SUGGEST(tuning,
-                group == batch->norm_group || !has_batch_norm ? CHANGES_NOTHING : CHANGES_TRAINING,
-                "batch.norm_group=%" PRId64, group);
-    if (tuning->global != batch->global)
-        restate_steps(tuning);
-    if (tuning->range.rate == 0 && tuning->global == batch->global)
+    bool moves_batch = chosen.global != batch->global;
+    *advice = (Advice){chosen, .micro = micro};
+    OVERRIDE(advice, arena, moves_batch, "batch.global=%" PRId64, chosen.global);
+    /* A default micro-batch may leave devices idle, which a stated one may not. */
+    if (moves_batch || !job->micro_is_default)
+        OVERRIDE(advice, arena, micro != batch->micro, "batch.micro=%" PRId64, micro);
+    if (group != batch->norm_group && settings_given(&batch->origin, "norm_group"))
+        OVERRIDE(advice, arena, has_batch_norm, "batch.norm_group=%" PRId64, group);
+    Texts restated = moves_batch ? race_restated_steps(job) : (Texts){0};
+    for (int i = 0; i < restated.count; i++)
+        OVERRIDE(advice, arena, true, "%s", restated.values[i]);
+    if (!tuner->advised)
         return;
-    SUGGEST(tuning, CHANGES_TRAINING, "lr.base=%.2g", tuning->peak);
-    if (recipe->lr.scaling != SCALING_NONE)
-        SUGGEST(tuning, CHANGES_TRAINING, "lr.base_batch=%" PRId64, tuning->global);
+    OVERRIDE(advice, arena, true, "lr.base=%g", chosen.rate);
+    if (job->recipe.lr.scaling != SCALING_NONE)
+        OVERRIDE(advice, arena, true, "lr.base_batch=%" PRId64, chosen.global);
 }
 
-static bool measure(Tuning *tuning, const Arguments *arguments, Error *err)
+static void describe_trials(json_t *trials, const Tuner *tuner, const Candidate *tried, int count)
 {
-    Prober *prober = &tuning->prober;
-    if (!prober_open(prober, arguments, err))
-        return false;
-    fputs("testing a range of learning rates\n", stderr);
-    if (!range_test(&tuning->range, prober, err))
-        return false;
-    double rate = tuning->range.rate > 0 ? tuning->range.rate : prober->job.schedule.peak;
-    fputs("measuring the gradient noise scale\n", stderr);
-    if (!noise_test(&tuning->noise, prober, rate, err))
-        return false;
-    tuning->global = choose_batch(&prober->job, tuning->noise.scale);
-    tuning->peak = carry_rate(tuning, rate);
-    fputs("timing micro-batches\n", stderr);
-    if (!micro_search(&tuning->micros, prober, tuning->global, err))
-        return false;
-    suggest(tuning);
-    return true;
+    for (const Candidate *one = tried; one < tried + count; one++) {
+        const JsonMember members[] = {
+            {"global_batch", json_integer(one->global)},
+            {"peak_lr", json_number(one->rate)},
+            {"length", json_number(one->length)},
+            {"score", json_number(one->score)},
+            {"loss", json_number(one->loss)},
+            {"own", json_boolean(one->is_own)},
+            {"advised", json_boolean(one == tuner->finals + tuner->advised)},
+        };
+        json_array_append_new(trials, json_members(members, COUNT_OF(members)));
+    }
 }
 
-static json_t *describe(const Tuning *tuning)
+static json_t *describe_range(const RangeTest *range)
 {
-    const RangeTest *range = &tuning->range;
-    json_t *micros = json_array(), *overrides = json_array();
-    for (int i = 0; i < tuning->micros.count; i++)
-        json_array_append_new(micros, json_pack("{s:I, s:f}", "micro_batch",
-                                                (json_int_t)tuning->micros.trials[i].micro,
-                                                "samples_per_second",
-                                                tuning->micros.trials[i].samples_per_second));
-    for (const struct Suggestion *one = tuning->suggestions;
-         one < tuning->suggestions + tuning->count; one++)
-        json_array_append_new(overrides, json_pack("{s:s, s:b, s:s}", "override", one->override,
-                                                   "changes_result", one->effect != CHANGES_NOTHING,
-                                                   "effect", effect_names[one->effect]));
     const JsonMember members[] = {
-        {"global_batch", json_integer(tuning->global)},
-        {"micro_batch", json_integer(tuning->micros.best)},
-        {"peak_lr", json_number(tuning->peak)},
-        {"noise_scale", json_number(tuning->noise.scale)},
-        {"range_test",
-         json_pack("{s:I, s:o, s:o, s:f, s:b}", "steps", (json_int_t)range->steps, "first_loss",
-                   json_number(range->first_loss), "least_loss", json_number(range->least_loss),
-                   "lr_of_least_loss", range->rate_of_least, "conclusive", range->rate > 0)},
+        {"steps", json_integer(range->steps)},
+        {"first_loss", json_number(range->steps ? range->first_loss : NAN)},
+        {"least_loss", json_number(range->steps ? range->least_loss : NAN)},
+        {"lr_of_least_loss", json_number(range->steps ? range->rate_of_least : NAN)},
+        {"conclusive", json_boolean(range->is_conclusive)},
+    };
+    return json_members(members, COUNT_OF(members));
+}
+
+static json_t *describe(const Tuner *tuner, const Advice *advice)
+{
+    const Speeds *speeds = &tuner->speeds;
+    json_t *trials = json_array(), *micros = json_array(), *overrides = json_array();
+    describe_trials(trials, tuner, tuner->heats, tuner->heat_count);
+    describe_trials(trials, tuner, tuner->finals, tuner->final_count);
+    for (const struct MicroTrial *one = speeds->trials; one < speeds->trials + speeds->count; one++)
+        json_array_append_new(micros, json_pack("{s:I, s:f}", "micro_batch", (json_int_t)one->micro,
+                                                "samples_per_second", one->samples_per_second));
+    for (const struct Override *one = advice->overrides; one < advice->overrides + advice->count;
+         one++)
+        json_array_append_new(overrides, json_pack("{s:s, s:b, s:s}", "override", one->text,
+                                                   "changes_result", one->changes_result, "effect",
+                                                   one->changes_result ? "training" : "none"));
+    const JsonMember members[] = {
+        {"global_batch", json_integer(advice->chosen.global)},
+        {"micro_batch", json_integer(advice->micro)},
+        {"peak_lr", json_number(advice->chosen.rate)},
+        {"noise_scale", json_number(tuner->batches.noise_scale)},
+        {"range_test", describe_range(&tuner->range)},
+        {"metric", json_string(tuner->metric)},
+        {"trials", trials},
+        {"samples", json_integer(llround(tuner->prober.samples))},
+        {"own_samples_per_second", json_number(speeds->own)},
         {"micro_batches", micros},
         {"overrides", overrides},
     };
     return json_members(members, COUNT_OF(members));
 }
 
-static void print_findings(const Tuning *tuning)
+static void print_speeds(Tuner *tuner, const Advice *advice)
 {
-    const RangeTest *range = &tuning->range;
-    printf("rate     from %.0e to %.0e in %" PRId64 " steps of %s, ", range->first_rate,
-           range->last_rate, range->steps, counted(tuning->prober.own.global, "sample").text);
-    if (range->rate > 0)
-        printf("the loss fell from %.3g to its least, %.3g, at %.2g\n", range->first_loss,
-               range->least_loss, range->rate_of_least);
-    else
-        puts("the loss never clearly fell, so the recipe's rate stands");
-    if (isnan(tuning->noise.scale))
-        puts("noise    there is no estimate of the noise scale, so the recipe's batch stands");
-    else
-        printf("noise    the scale is %s samples after %s; it grows as the loss falls, so a long "
-               "run bears a larger batch\n",
-               rate_text(tuning->noise.scale).text, counted(tuning->noise.steps, "step").text);
-    fputs("micro    samples/s at", stdout);
-    for (int i = 0; i < tuning->micros.count; i++)
-        printf("%s %" PRId64 ": %s", i ? ";" : "", tuning->micros.trials[i].micro,
-               rate_text(tuning->micros.trials[i].samples_per_second).text);
-    puts("\n");
+    Job *job = &tuner->prober.job;
+    const Speeds *speeds = &tuner->speeds;
+    const struct MicroTrial *advised = speeds->trials, *fastest = advised;
+    if (!speeds->are_telling)
+        return;
+    printf("speed    %s samples/s", rate_text(advised->samples_per_second).text);
+    if (advice->chosen.global != job->recipe.batch.global)
+        printf(" at a batch of %" PRId64 ", and %s at %" PRId64 "; --only rate keeps the batch",
+               advice->chosen.global, rate_text(speeds->own).text, job->recipe.batch.global);
+    putchar('\n');
+    for (int i = 1; i < speeds->count; i++)
+        if (speeds->trials[i].samples_per_second > fastest->samples_per_second)
+            fastest = &speeds->trials[i];
+    double speedup = fastest->samples_per_second / advised->samples_per_second;
+    if (1 - 1 / speedup >= CLEAR_MICRO_SAVING)
+        printf("         %s\n", diagnosis_larger_micro(&job->arena, job, fastest->micro, speedup));
 }
 
-static void print_suggestions(const Tuning *tuning, bool has_overrides)
+static void print_advice(const Tuner *tuner, const Advice *advice, bool has_overrides)
 {
-    const struct Suggestion *end = tuning->suggestions + tuning->count;
-    for (const struct Suggestion *one = tuning->suggestions; one < end; one++)
-        printf("  %-34s %s\n", one->override, effect_marks[one->effect]);
-    printf("\nA starting point for a sweep. To paste after the recipe%s:\n",
-           has_overrides ? " and your overrides" : "");
-    for (const struct Suggestion *one = tuning->suggestions; one < end; one++)
-        printf(strchr(one->override, ' ') ? "'%s'%c" : "%s%c", one->override,
-               one + 1 < end ? ' ' : '\n');
+    const Candidate *own = tuner->finals;
+    if (tuner->advised) {
+        printf("advice   batch %" PRId64 " and rate %g: %s %.4g, ", advice->chosen.global,
+               advice->chosen.rate, tuner->metric, advice->chosen.score);
+        if (isnan(own->loss))
+            fputs("where the recipe's own diverged", stdout);
+        else
+            printf("against the recipe's %.4g", own->score);
+    } else {
+        printf("advice   %s", isnan(own->loss)
+                                  ? "none: every setting that was raced diverged"
+                                  : "keep the recipe's settings: none did clearly better");
+    }
+    if (own->length < 1)
+        printf(", at %.3g%% of the run; --budget %d tests whole runs", 100 * own->length,
+               USUAL_BUDGET);
+    printf("\n\nTo paste after the recipe%s:\n", has_overrides ? " and your overrides" : "");
+    const struct Override *end = advice->overrides + advice->count;
+    for (const struct Override *one = advice->overrides; one < end; one++)
+        printf(strchr(one->text, ' ') ? "'%s'%c" : "%s%c", one->text, one + 1 < end ? ' ' : '\n');
+}
+
+static bool read_options(Tuner *tuner, const Arguments *arguments, Error *err)
+{
+    static const char *const parts[] = {"rate", NULL};
+    int part;
+    if (!option_choice(&part, arguments, OPTION_ONLY, parts, 0, err) ||
+        !option_amount(&tuner->budget, arguments, OPTION_BUDGET, err))
+        return false;
+    tuner->keeps_batch = arguments->option[OPTION_ONLY];
+    tuner->findings = arguments->option[OPTION_JSON] ? stderr : stdout;
+    return tuner->budget > 0 ||
+           refuse(err, "--budget: 0 allows no trial; give runs of the recipe, such as 0.5 or 10");
 }
 
 static int perform(const Arguments *arguments)
 {
-    Tuning tuning = {.prober.seconds = 1};
+    Tuner tuner = {.prober.seconds = 1, .budget = USUAL_BUDGET};
     Error err;
-    bool measured = measure(&tuning, arguments, &err);
-    if (measured && arguments->option[OPTION_JSON]) {
-        output_json(describe(&tuning));
-    } else if (measured) {
-        print_findings(&tuning);
-        print_suggestions(&tuning, arguments->override_count > 0);
+    bool tuned = read_options(&tuner, arguments, &err) &&
+                 prober_open(&tuner.prober, arguments, &err) && tuner_search(&tuner, &err);
+    Advice advice;
+    if (tuned)
+        advise(&advice, &tuner);
+    if (tuned && arguments->option[OPTION_JSON]) {
+        output_json(describe(&tuner, &advice));
+    } else if (tuned) {
+        print_speeds(&tuner, &advice);
+        print_advice(&tuner, &advice, arguments->override_count > 0);
     }
-    prober_close(&tuning.prober);
-    return measured ? STATUS_DONE : trials_fail(&err);
+    prober_close(&tuner.prober);
+    return tuned ? STATUS_DONE : trials_fail(&err);
 }
 
 const Command tune_command = {
     .name = "tune",
-    .usage = "RECIPE [KEY=VALUE...] [--seconds S] [--json]",
-    .summary = "Suggests a micro-batch, a global batch and a learning rate from short runs.",
-    .details = "It makes a range test of the rate, measures the gradient noise scale, and times\n"
-               "micro-batches. The last line of the output is overrides to paste.\n\n"
-               "  --seconds S   of steps in each timing, by default 1; the other two tests\n"
-               "                take up to 30 times that, and at least 60 steps each\n"
-               "  --json        print the answer as JSON\n",
+    .usage = "RECIPE [KEY=VALUE...] [--budget RUNS] [--only rate] [--seconds S] [--json]",
+    .summary = "Finds a batch and a learning rate, and tests them against the recipe's own.",
+    .details = "It takes candidates from a range test, short trials and the gradient noise scale,\n"
+               "and races them against the recipe as it stands. The last line of the output is\n"
+               "overrides to paste.\n\n"
+               "  --budget RUNS   the samples to train on, in runs of the recipe; by default 5.\n"
+               "                  Less shortens every trial, and more tries more settings\n"
+               "  --only rate     keep the recipe's batch\n"
+               "  --seconds S     of steps in each timing, at most; by default, 1\n"
+               "  --json          print the answer as JSON\n",
     .subject = "a recipe",
     .takes_overrides = true,
-    .options = BIT(OPTION_SECONDS) | BIT(OPTION_JSON),
+    .options = BIT(OPTION_BUDGET) | BIT(OPTION_ONLY) | BIT(OPTION_SECONDS) | BIT(OPTION_JSON),
     .perform = perform,
 };

@@ -1,77 +1,69 @@
 #include "cli/measure/tuning.h"
 #include "cli/run/folder.h"
 
-enum { FEWEST_NOISE_STEPS = 60, ROUNDS = 2 };
-#define CLEAR_GAIN 1.1
+#define TELLING_SECONDS 0.2
 
-bool noise_test(NoiseTest *test, Prober *prober, double rate, Error *err)
+bool noise_test(double *scale, Prober *prober, Setup setup, int64_t steps, double rate, Error *err)
 {
-    Setup setup = prober->own;
-    *test = (NoiseTest){.scale = NAN};
+    *scale = NAN;
     if (setup.global == 1)
         return true;
     /* The estimate compares a micro-batch with the whole batch. */
     if (setup.micro == setup.global)
         setup.micro = largest_divisor(setup.global, setup.global / 2);
-    test->steps =
-        larger(FEWEST_NOISE_STEPS, smaller(prober_steps(prober, setup, 20 * prober->seconds),
-                                           prober->job.timeline.steps / 2));
     const char *const overrides[] = {arena_format(&prober->job.arena, "lr.base=%.17g", rate),
                                      "lr.schedule=constant", "lr.warmup=10%"};
     const char *folder;
-    if (!probe_training(&folder, prober, setup, test->steps, overrides, COUNT_OF(overrides), err))
+    if (!probe_training(&folder, prober, setup, steps, overrides, COUNT_OF(overrides), err))
         return false;
-    double scale = folder_read_number(folder, FILE_SUMMARY, "noise_scale");
-    if (scale > 0 && folder_is_finished(folder))
-        test->scale = scale;
+    double estimate = folder_read_number(folder, FILE_SUMMARY, "noise_scale");
+    if (estimate > 0 && folder_is_finished(folder))
+        *scale = estimate;
     return true;
 }
 
-/* Divisors of the batch near each doubling, from a quarter of the recipe's micro-batch. */
-static void choose_micros(MicroSearch *search, Setup setup)
+/* Divisors of the batch near each doubling, as long as every device has a micro-batch. */
+static void choose_micros(Speeds *speeds, Setup setup)
 {
-    int64_t most = smaller(larger(setup.global / setup.devices, setup.micro), 32 * setup.micro);
-    int64_t near = setup.micro;
-    for (int halvings = 0; halvings < 2 && near % 2 == 0 && near / 2 >= TINY_MICRO; halvings++)
-        near /= 2;
-    for (int64_t previous = 0; near < 2 * most; near *= 2) {
-        int64_t micro = largest_divisor(setup.global, smaller(near, most));
+    int64_t most = larger(setup.global / setup.devices, setup.micro);
+    for (int64_t i = 0, previous = 0; i < MAX_MICRO_TRIALS; i++) {
+        int64_t micro = largest_divisor(setup.global, smaller(setup.micro << i, most));
         if (micro > previous)
-            search->trials[search->count++].micro = previous = micro;
+            speeds->trials[speeds->count++].micro = previous = micro;
     }
 }
 
-bool micro_search(MicroSearch *search, Prober *prober, int64_t global, Error *err)
+static bool time_setup(double *samples_per_second, Prober *prober, Setup setup, double samples,
+                       Error *err)
 {
-    Setup setup = prober->own;
-    setup.global = global;
-    *search = (MicroSearch){0};
-    choose_micros(search, setup);
-    for (int round = 0; round < (prober_is_slow(prober) ? 1 : ROUNDS); round++)
-        for (int i = 0; i < search->count; i++) {
-            struct MicroTrial *trial = &search->trials[i];
-            Pace pace;
-            setup.micro = trial->micro;
-            if (probe_pace(&pace, prober, &setup, 1, err)) {
-                trial->samples_per_second =
-                    fmax(trial->samples_per_second, (double)global / pace.seconds);
-            } else if (trials_stop_signal() || setup.micro <= prober->own.micro) {
-                return false;
-            } else {
-                /* Running out of memory is how this search usually ends. */
-                fprintf(stderr, "larger micro-batches failed: %s\n", err->message);
-                search->count = i;
-            }
-        }
-    double best_score = 0;
-    for (const struct MicroTrial *trial = search->trials; trial < search->trials + search->count;
-         trial++) {
-        double score =
-            trial->samples_per_second * (trial->micro == prober->own.micro ? CLEAR_GAIN : 1);
-        if (score > best_score) {
-            best_score = score;
-            search->best = trial->micro;
-        }
-    }
+    int64_t steps = smaller(prober_steps(prober, setup, prober->seconds),
+                            (int64_t)(samples / (double)setup.global));
+    Pace pace;
+    if (!probe_steps(&pace, prober, &setup, 1, steps, err))
+        return false;
+    *samples_per_second = (double)setup.global / pace.seconds;
     return true;
+}
+
+bool speeds_measure(Speeds *speeds, Prober *prober, Setup advised, double samples, Error *err)
+{
+    *speeds = (Speeds){0};
+    choose_micros(speeds, advised);
+    bool is_own = advised.global == prober->own.global;
+    double each = samples / (speeds->count + !is_own);
+    double each_seconds = each / (double)prober->own.global * prober->step_seconds;
+    double seconds = fmax(fmin(each_seconds, prober->seconds), prober->step_seconds);
+    speeds->are_telling = seconds >= TELLING_SECONDS;
+    for (int i = 0; i < speeds->count; i++) {
+        advised.micro = speeds->trials[i].micro;
+        if (time_setup(&speeds->trials[i].samples_per_second, prober, advised, each, err))
+            continue;
+        if (trials_stop_signal() || i == 0)
+            return false;
+        /* Running out of memory is how this search may end. */
+        fprintf(stderr, "larger micro-batches failed: %s\n", err->message);
+        speeds->count = i;
+    }
+    speeds->own = speeds->trials[0].samples_per_second;
+    return is_own || time_setup(&speeds->own, prober, prober->own, each, err);
 }

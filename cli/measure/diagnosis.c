@@ -1,5 +1,6 @@
 #include "cli/measure/diagnosis.h"
 
+#include "data/augment/augment.h"
 #include "data/sources/source.h"
 
 #include <inttypes.h>
@@ -9,7 +10,7 @@ const char *const limit_names[] = {"input",        "communication",   "imbalance
 
 /* What a limit must cost to be named. The last two compare separate trials, which differ
  * by chance. */
-static const double thresholds[LIMIT_NONE] = {0.1, 0.1, 0.1, 0.2, 0.2};
+static const double thresholds[LIMIT_NONE] = {0.1, 0.1, 0.1, CLEAR_MICRO_SAVING, 0.2};
 
 /* The part of `slow` that `quick` saves; 0 if either was not measured. */
 static double saving(double slow, double quick)
@@ -70,10 +71,14 @@ static const Measured *quicker_trial(const Scaling *scaling, bool processes)
     return clearly_beats_own(scaling, best) ? best : NULL;
 }
 
-/* The quickest other way to use the cores, if it clearly beats the recipe's own. */
-static const Measured *quicker_threads(const Scaling *scaling)
+/* The quickest on other devices or threads, if it clearly beats the recipe's own. */
+static const Measured *quicker_division(const Scaling *scaling)
 {
     const Measured *best = scaling->own;
+    for (const Measured *trial = scaling->trials; trial < scaling->trials + scaling->count; trial++)
+        if (trial->setup.devices != scaling->own->setup.devices &&
+            trial->pace.seconds < best->pace.seconds)
+            best = trial;
     for (int i = 0; i < scaling->thread_trial_count; i++)
         if (scaling->thread_trials[i].pace.seconds < best->pace.seconds)
             best = &scaling->thread_trials[i];
@@ -102,37 +107,68 @@ static const char *set_micro(Arena *arena, const Job *job, int64_t micro)
                : size;
 }
 
+/* The overrides that turn the recipe's setup into a trial's. */
+static const char *set_setup(Arena *arena, const Scaling *scaling, const Job *job, Setup setup)
+{
+    const Setup own = scaling->own->setup;
+    const char *words = "";
+    if (setup.devices != own.devices || setup.threads != own.threads) {
+        words = arena_format(arena, " %s", set_devices(arena, job, setup.devices));
+        if (job->placement.backend->devices_are_threads)
+            words = arena_format(arena, "%s parallel.threads=%d", words, setup.threads);
+    }
+    if (setup.processes != own.processes)
+        words = arena_format(arena, "%s parallel.mode=%s", words, setup_mode(setup));
+    if (setup.workers != own.workers)
+        words = arena_format(arena, "%s data.workers=%" PRId64, words, setup.workers);
+    return words + (*words == ' ');
+}
+
+/* The setups that beat the recipe's and keep its result, the quickest first; "" if none did. */
+static const char *advise_free_gains(Arena *arena, const Scaling *scaling, const Job *job)
+{
+    bool processes = scaling->own->setup.processes;
+    const Measured *gains[] = {quicker_trial(scaling, processes),
+                               quicker_trial(scaling, !processes), quicker_division(scaling)};
+    const char *text = "";
+    for (;;) {
+        const Measured **best = NULL;
+        for (const Measured **gain = gains; gain < gains + COUNT_OF(gains); gain++)
+            if (*gain && (!best || (*gain)->pace.seconds < (*best)->pace.seconds))
+                best = gain;
+        if (!best)
+            return text;
+        text = arena_format(arena, "%s%s %s, which ran %.2f times as fast", text,
+                            *text ? ", or" : "set", set_setup(arena, scaling, job, (*best)->setup),
+                            scaling->own->pace.seconds / (*best)->pace.seconds);
+        *best = NULL;
+    }
+}
+
 static const char *advise_input(Arena *arena, const Scaling *scaling, const Job *job)
 {
-    const Measured *quicker = quicker_trial(scaling, scaling->own->setup.processes);
     bool reads_files = data_source(&job->recipe.data)->decodes_images;
     const char *lighter =
         reads_files && !job->recipe.data.cache.text
             ? "set data.cache, so that each image is decoded once, or store smaller images"
-        : job->recipe.data.augment.count ? "use lighter data.augment, or a host with more cores"
-                                         : "use faster storage, or a host with more cores";
-    if (quicker)
-        return arena_format(
-            arena,
-            "set data.workers=%" PRId64 ", which ran %.2f times as fast and changes no result; "
-            "beyond that, %s",
-            quicker->setup.workers, scaling->own->pace.seconds / quicker->pace.seconds, lighter);
+        : job->recipe.data.augment.count
+            ? "use a host with more cores, or lighter data.augment, which changes the result"
+            : "use faster storage, or a host with more cores";
+    if (quicker_trial(scaling, scaling->own->setup.processes))
+        return lighter;
     return arena_format(arena, "other values of data.workers did not help, so %s", lighter);
 }
 
-static const char *advise_communication(Arena *arena, const Scaling *scaling, const Job *job)
+/* No timing can tell what a larger batch costs in loss, so none is named. */
+static const char *advise_communication(Arena *arena, const Job *job)
 {
     const Placement *placement = &job->placement;
     bool is_staged = transport_is_staged(placement->transport, placement->backend);
-    const char *fewer = scaling_speedup(scaling, scaling->own) < 1
-                            ? arena_format(arena, "; %s is quicker as it is, with the same result",
-                                           set_devices(arena, job, 1))
-                            : "";
     return arena_format(
         arena,
-        "%sraise batch.global, say to %" PRId64 ", so that each exchange serves more "
-        "samples; that changes the result, and `lockstep tune` says how far it may go%s",
-        is_staged ? "use parallel.transport=nccl, or " : "", 4 * job->recipe.batch.global, fewer);
+        "%sa larger batch.global would need fewer exchanges, but changes the result and often "
+        "scores worse; `lockstep tune` with it added tests it against smaller ones",
+        is_staged ? "use parallel.transport=nccl, which changes no result; " : "");
 }
 
 static const char *advise_imbalance(Arena *arena, const Job *job)
@@ -147,24 +183,38 @@ static const char *advise_imbalance(Arena *arena, const Job *job)
     if (micro_batches % devices == 0)
         return "the micro-batches divide evenly, so one device is slower than the rest; look for "
                "other work on it, or leave it out of parallel.devices";
+    int64_t enough = divide_up(micro_batches, divide_up(micro_batches, devices));
+    const char *fewer = enough < devices
+                            ? arena_format(arena, "%s takes as many turns, with the same result; ",
+                                           set_devices(arena, job, (int)enough))
+                            : "";
     const char *change =
         micro >= TINY_MICRO
             ? set_micro(arena, job, micro)
             : arena_format(arena, "batch.global=%" PRId64 " batch.micro=%" PRId64,
                            round_up(micro_batches, devices) * batch->micro, batch->micro);
-    return arena_format(
-        arena,
-        "%" PRId64
-        " micro-batches do not divide among %d devices; set %s, which changes the result",
-        micro_batches, devices, change);
+    return arena_format(arena,
+                        "%" PRId64 " micro-batches do not divide among %d devices; %s%s would "
+                        "divide, but changes the result%s",
+                        micro_batches, devices, fewer, change,
+                        micro >= TINY_MICRO ? "" : ", so test it with `lockstep tune`");
+}
+
+const char *diagnosis_larger_micro(Arena *arena, const Job *job, int64_t micro, double speedup)
+{
+    bool keeps_groups =
+        !job->model.has_batch_statistics || micro % job->recipe.batch.norm_group == 0;
+    bool mixes = augment_mixer(job->recipe.data.augment) != NULL;
+    return arena_format(arena, "%s ran %.2f times as fast, but changes the result%s",
+                        set_micro(arena, job, micro), speedup,
+                        keeps_groups && !mixes ? " in rounding" : "");
 }
 
 static const char *advise_micro_batches(Arena *arena, const Scaling *scaling, const Job *job)
 {
     const Measured *tried = &scaling->larger_micro_batches;
-    return arena_format(arena, "set %s, which ran %.2f times as fast; it changes the result",
-                        set_micro(arena, job, tried->setup.micro),
-                        scaling->own->pace.seconds / tried->pace.seconds);
+    return diagnosis_larger_micro(arena, job, tried->setup.micro,
+                                  scaling->own->pace.seconds / tried->pace.seconds);
 }
 
 static const char *advise_sharing(Arena *arena, const Job *job)
@@ -216,7 +266,7 @@ Diagnosis diagnose(Arena *arena, const Scaling *scaling, const Job *job)
     case LIMIT_COMMUNICATION:
         found.finding = arena_format(
             arena, "summing gradients and sharing weights takes %.0f%% of a step", percent);
-        found.advice = advise_communication(arena, scaling, job);
+        found.advice = advise_communication(arena, job);
         break;
     case LIMIT_IMBALANCE:
         found.finding =
@@ -238,17 +288,9 @@ Diagnosis diagnose(Arena *arena, const Scaling *scaling, const Job *job)
         found.finding = "the devices spend their time on the model";
         found.advice = advise_none(arena, scaling);
     }
-    const Measured *other_mode = quicker_trial(scaling, !scaling->own->setup.processes);
-    if (other_mode)
-        found.advice = arena_format(
-            arena, "%s; also, parallel.mode=%s ran %.2f times as fast, with the same result",
-            found.advice, setup_mode(other_mode->setup),
-            scaling->own->pace.seconds / other_mode->pace.seconds);
-    const Measured *other_split = quicker_threads(scaling);
-    if (other_split)
-        found.advice = arena_format(
-            arena, "%s; also, %s parallel.threads=%d ran %.2f times as fast, with the same result",
-            found.advice, set_devices(arena, job, other_split->setup.devices),
-            other_split->setup.threads, scaling->own->pace.seconds / other_split->pace.seconds);
+    const char *gains = advise_free_gains(arena, scaling, job);
+    if (*gains)
+        found.advice =
+            arena_format(arena, "%s, with the same result; beyond that, %s", gains, found.advice);
     return found;
 }

@@ -21,4 +21,10 @@ typedef struct Diagnosis {
     const char *advice;
 } Diagnosis;
 
+/* The part of a step that larger micro-batches must save, as separate trials differ by chance. */
+#define CLEAR_MICRO_SAVING 0.2
+
+/* What `scale` and `tune` both say of a micro-batch that was timed, and not trained. */
+const char *diagnosis_larger_micro(Arena *arena, const Job *job, int64_t micro, double speedup);
+
 Diagnosis diagnose(Arena *arena, const Scaling *scaling, const Job *job);

@@ -9,6 +9,20 @@
 
 enum { FEWEST_STEPS = 4, MOST_STEPS = 5000 };
 
+Setup prober_setup(const Prober *prober, int64_t global)
+{
+    const Setup own = prober->own;
+    if (global == own.global)
+        return own;
+    Setup setup = own;
+    setup.global = global;
+    setup.micro = largest_divisor(global, smaller(own.micro, global / prober->stated_devices));
+    setup.devices = (int)smaller(own.devices, global / setup.micro);
+    if (prober->job.placement.backend->devices_are_threads && !prober->job.placement.stated_threads)
+        setup.threads = (int)smaller(own.devices * own.threads / setup.devices, MAX_DEVICE_THREADS);
+    return setup;
+}
+
 int64_t prober_steps(const Prober *prober, Setup setup, double seconds)
 {
     double work = (double)setup.global / (setup.devices * setup.threads);
@@ -52,6 +66,7 @@ static void prepare(Trial *trial, Prober *prober, int index, Setup setup, int64_
                                            "train.patience=null", "train.checkpoint_every=never",
                                            "lr.scaling=none"};
     temporary_folder_remove(folder_of(prober, index));
+    prober->samples += (double)(steps * setup.global);
     trial_add(trial, "run");
     trial_add(trial, "%s/" FILE_RECIPE, prober->scratch);
     trial_add(trial, "--out=%s", folder_of(prober, index));
@@ -73,13 +88,14 @@ static bool start(Trial *trial, Prober *prober, int index, Error *err)
     return trial_start(trial, arena_format(&trial->arena, "%s.log", folder_of(prober, index)), err);
 }
 
-static bool time_steps(Pace *pace, Prober *prober, const Setup *setups, int count, int64_t steps,
-                       Error *err)
+bool probe_steps(Pace *pace, Prober *prober, const Setup *setups, int count, int64_t steps,
+                 Error *err)
 {
     /* A rate of 0 does the same work as any other, and cannot diverge. */
     static const char *const timing[] = {"lr.base=0", "--trace"};
     Trial *trials = ARENA_NEW(&prober->job.arena, Trial, count);
     Pace *paces = ARENA_NEW(&prober->job.arena, Pace, count);
+    steps = larger(steps, FEWEST_STEPS);
     bool timed = true;
     for (int i = 0; timed && i < count; i++) {
         prepare(&trials[i], prober, i, setups[i], steps);
@@ -99,8 +115,8 @@ static bool time_steps(Pace *pace, Prober *prober, const Setup *setups, int coun
 
 bool probe_pace(Pace *pace, Prober *prober, const Setup *setups, int count, Error *err)
 {
-    return time_steps(pace, prober, setups, count, prober_steps(prober, setups[0], prober->seconds),
-                      err);
+    return probe_steps(pace, prober, setups, count,
+                       prober_steps(prober, setups[0], prober->seconds), err);
 }
 
 bool probe_training(const char **folder, Prober *prober, Setup setup, int64_t steps,
@@ -144,8 +160,9 @@ bool prober_open(Prober *prober, const Arguments *arguments, Error *err)
                           batch->global,
                           batch->micro,
                           job->placement.threads};
+    prober->stated_devices = (int)larger(job->recipe.parallel.devices.count, 1);
     Pace pace;
-    if (!time_steps(&pace, prober, &prober->own, 1, FEWEST_STEPS, err))
+    if (!probe_steps(&pace, prober, &prober->own, 1, FEWEST_STEPS, err))
         return false;
     prober->step_seconds = pace.seconds;
     return true;

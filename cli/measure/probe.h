@@ -28,12 +28,18 @@ typedef struct Prober {
     Job job;
     Setup own;           /* the recipe's */
     double step_seconds; /* with that setup, roughly */
+    int stated_devices;  /* 1 for auto */
     const char *scratch;
+    double samples; /* that all trials have trained on */
 } Prober;
 
 /* Checks the recipe, takes --seconds, and times a few steps. Close it after a failure too. */
 bool prober_open(Prober *prober, const Arguments *arguments, Error *err);
 void prober_close(Prober *prober);
+
+/* The recipe's setup at another batch. Its micro-batch shrinks only where it must, to divide that
+ * batch and to give each stated device one. */
+Setup prober_setup(const Prober *prober, int64_t global);
 
 /* How many steps of a setup take about `seconds`. */
 int64_t prober_steps(const Prober *prober, Setup setup, double seconds);
@@ -43,6 +49,9 @@ bool prober_is_slow(const Prober *prober);
 
 /* Runs all the setups at once, and gives the mean pace of them. */
 bool probe_pace(Pace *pace, Prober *prober, const Setup *setups, int count, Error *err);
+/* The same for so many steps, or the fewest that can be timed. */
+bool probe_steps(Pace *pace, Prober *prober, const Setup *setups, int count, int64_t steps,
+                 Error *err);
 
 /* Trains with some more overrides. Divergence is no failure. The folder lasts until the
  * next probe. */

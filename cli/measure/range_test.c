@@ -6,13 +6,11 @@
 
 enum {
     DECADES = 6,
-    STAGES = 10 * DECADES, /* of one rate each */
+    STAGES = RANGE_TEST_STAGES,
     MOST_STAGE_STEPS = 5,
     SMOOTHING = 2, /* stages on either side */
 };
-#define CLEAR_FALL 0.03
-/* The loss is least where the rate is about to be too large. */
-#define SAFETY 10
+#define CLEAR_CHANGE 0.03
 
 typedef struct Stages {
     int64_t steps; /* in each */
@@ -44,7 +42,8 @@ static double smoothed_loss(const Stages *stages, int stage)
     return stages->counts[stage] ? sum / count : INFINITY;
 }
 
-static bool run(Stages *stages, Prober *prober, double first_rate, double factor, Error *err)
+static bool run(Stages *stages, Prober *prober, Setup setup, double first_rate, double factor,
+                Error *err)
 {
     Arena *arena = &prober->job.arena;
     const char *milestones = "";
@@ -60,18 +59,17 @@ static bool run(Stages *stages, Prober *prober, double first_rate, double factor
         "train.log_every=1 step",
     };
     const char *folder;
-    return probe_training(&folder, prober, prober->own, STAGES * stages->steps, overrides,
+    return probe_training(&folder, prober, setup, STAGES * stages->steps, overrides,
                           COUNT_OF(overrides), err) &&
            metrics_visit(folder, take_loss, stages, err);
 }
 
-bool range_test(RangeTest *test, Prober *prober, Error *err)
+bool range_test(RangeTest *test, Prober *prober, Setup setup, int64_t steps, Error *err)
 {
-    int64_t affordable = prober_steps(prober, prober->own, 10 * prober->seconds) / STAGES;
-    Stages stages = {.steps = larger(1, smaller(affordable, MOST_STAGE_STEPS))};
+    Stages stages = {.steps = larger(1, smaller(steps / STAGES, MOST_STAGE_STEPS))};
     double first_rate = optimizer_kind(&prober->job.recipe.optimizer)->range_test_start;
     double factor = portable_pow(10, (double)DECADES / STAGES);
-    if (!run(&stages, prober, first_rate, factor, err))
+    if (!run(&stages, prober, setup, first_rate, factor, err))
         return false;
     int least = 0;
     for (int stage = 1; stage < STAGES; stage++)
@@ -83,7 +81,9 @@ bool range_test(RangeTest *test, Prober *prober, Error *err)
                         smoothed_loss(&stages, 0),
                         smoothed_loss(&stages, least),
                         .rate_of_least = first_rate * portable_pow(factor, least)};
-    if (test->least_loss < (1 - CLEAR_FALL) * test->first_loss)
-        test->rate = test->rate_of_least / SAFETY;
+    test->is_conclusive = test->least_loss < (1 - CLEAR_CHANGE) * test->first_loss;
+    for (int stage = STAGES - 1; stage > least; stage--)
+        if (smoothed_loss(&stages, stage) > (1 + CLEAR_CHANGE) * test->first_loss)
+            test->rate_of_rise = first_rate * portable_pow(factor, stage);
     return true;
 }

@@ -37,8 +37,8 @@ static int set_up(void **state)
                                     .present = 2};
     it->job.model.chunks = it->job.model.fp32_chunks = 1024;
     Scaling *scaling = &it->scaling;
-    scaling->trials[0] = (Measured){{.devices = 1}, PACE([TIME_COMPUTE] = 4)};
-    scaling->trials[1] = (Measured){{.devices = 2}, PACE([TIME_COMPUTE] = 2)};
+    scaling->trials[0] = (Measured){{.devices = 1, .threads = 1}, PACE([TIME_COMPUTE] = 4)};
+    scaling->trials[1] = (Measured){{.devices = 2, .threads = 1}, PACE([TIME_COMPUTE] = 2)};
     scaling->count = 2;
     scaling->own = &scaling->trials[1];
     scaling->side_by_side = scaling->trials[0];
@@ -60,6 +60,13 @@ static void expect(Case *it, const char *limit, const char *advice)
         fail_msg("'%s' is not in '%s'", advice, found.advice);
 }
 
+static void expect_first(Case *it, const char *words)
+{
+    const char *advice = diagnose(&it->job.arena, &it->scaling, &it->job).advice;
+    if (strstr(advice, words) != advice)
+        fail_msg("'%s' does not start with '%s'", advice, words);
+}
+
 static void chance_names_no_limit(void **state)
 {
     Case *it = *state;
@@ -75,7 +82,7 @@ static void input_names_the_workers_that_helped(void **state)
     it->scaling.trials[1].pace = PACE([TIME_INPUT] = 6, [TIME_COMPUTE] = 2);
     expect(it, "input", "did not help");
     it->scaling.trials[it->scaling.count++] =
-        (Measured){{.devices = 2, .workers = 8}, PACE([TIME_COMPUTE] = 2)};
+        (Measured){{.devices = 2, .threads = 1, .workers = 8}, PACE([TIME_COMPUTE] = 2)};
     expect(it, "input", "data.workers=8, which ran 4.00 times");
 }
 
@@ -84,9 +91,12 @@ static void the_larger_of_communication_and_small_micro_batches_is_named(void **
     Case *it = *state;
     it->scaling.trials[1].pace = PACE([TIME_COMPUTE] = 2, [TIME_COMMUNICATION] = 1);
     it->scaling.larger_micro_batches = (Measured){{.micro = 24}, PACE([TIME_COMPUTE] = 1.2)};
-    expect(it, "communication", "batch.global");
+    expect(it, "communication", "changes the result and often scores worse; `lockstep tune`");
     it->scaling.larger_micro_batches.pace = PACE([TIME_COMPUTE] = 0.5);
-    expect(it, "small_shards", "batch.micro=24");
+    expect(it, "small_shards", "batch.micro=24 ran 6.00 times as fast, but changes the result in");
+    it->scaling.thread_trials[it->scaling.thread_trial_count++] =
+        (Measured){{.devices = 1, .threads = 2}, PACE([TIME_COMPUTE] = 2)};
+    expect_first(it, "set parallel.devices=1 parallel.threads=2, which ran 1.50 times as fast");
 }
 
 static void imbalance_names_its_cause(void **state)
@@ -102,16 +112,20 @@ static void imbalance_names_its_cause(void **state)
     it->job.recipe.batch.norm_group = 16;
     expect(it, "imbalance", "batch.micro=12 batch.norm_group=12");
     it->job.recipe.batch = (BatchSettings){.global = 30, .micro = 10, .norm_group = 10};
-    expect(it, "imbalance", "batch.global=40 batch.micro=10");
+    expect(it, "imbalance", "batch.global=40 batch.micro=10 would divide, but changes the result");
+    it->job.recipe.batch.global = 50;
+    it->job.placement.devices = 4;
+    expect(it, "imbalance",
+           "devices; parallel.devices=3 takes as many turns, with the same result");
 }
 
 static void fewer_devices_keep_a_batch_that_was_given_per_device(void **state)
 {
     Case *it = *state;
     it->scaling.trials[1].pace = PACE([TIME_COMPUTE] = 2, [TIME_COMMUNICATION] = 3);
-    expect(it, "communication", "parallel.devices=1 is quicker");
+    expect_first(it, "set parallel.devices=1 parallel.threads=1, which ran 1.25 times as fast");
     it->job.batch_grows_with_devices = true;
-    expect(it, "communication", "parallel.devices=1 batch.global=48 batch.micro=12 is quicker");
+    expect(it, "communication", "parallel.devices=1 batch.global=48 batch.micro=12 parallel");
 }
 
 static void a_quicker_mode_is_named_and_hides_no_workers(void **state)
@@ -119,11 +133,11 @@ static void a_quicker_mode_is_named_and_hides_no_workers(void **state)
     Case *it = *state;
     it->scaling.trials[1].pace = PACE([TIME_INPUT] = 6, [TIME_COMPUTE] = 2);
     it->scaling.trials[it->scaling.count++] =
-        (Measured){{.devices = 2, .processes = true}, PACE([TIME_COMPUTE] = 2)};
+        (Measured){{.devices = 2, .threads = 1, .processes = true}, PACE([TIME_COMPUTE] = 2)};
     it->scaling.trials[it->scaling.count++] =
-        (Measured){{.devices = 2, .workers = 8}, PACE([TIME_COMPUTE] = 4)};
-    expect(it, "input", "data.workers=8, which ran 2.00 times");
-    expect(it, "input", "parallel.mode=processes ran 4.00 times");
+        (Measured){{.devices = 2, .threads = 1, .workers = 8}, PACE([TIME_COMPUTE] = 4)};
+    expect_first(it, "set parallel.mode=processes, which ran 4.00 times as fast, or "
+                     "data.workers=8, which ran 2.00 times");
 }
 
 static void slow_exchanges_on_one_core_are_put_down_to_the_core(void **state)
