@@ -55,24 +55,28 @@ class Trainers:
         return Job([command], [run], KEEP_MEMORY)
 
 
-def tokens_per_second(job: Job) -> float:
+def finish(job: Job) -> Path:
     with running(job) as (_, busy):
         while busy():
             time.sleep(0.1)
-    return rate_after(WARMUP, job.folders[0], "tokens")
+    return job.folders[0]
 
 
 def compare_speed(trainers: Trainers, pairs: int) -> Row:
     ours, theirs = [], []
     for _ in range(pairs):
         recipe = trainers.write_recipe(WARMUP + TIMED, validates=False)
-        ours.append(tokens_per_second(trainers.ours(recipe)))
-        theirs.append(tokens_per_second(trainers.peer(recipe)))
+        ours.append(rate_after(WARMUP, finish(trainers.ours(recipe)), "tokens"))
+        theirs.append(rate_after(WARMUP, finish(trainers.peer(recipe)), "tokens"))
         progress(f"{ours[-1]:.0f} and {theirs[-1]:.0f} tokens/s")
+    recipe = trainers.write_recipe(WARMUP + TIMED, validates=False)
+    peaks = peak_bytes(trainers.ours(recipe)), peak_bytes(trainers.peer(recipe))
     return {
         "Lockstep, tokens/s": f"{median(ours):,.0f}",
         "peft, tokens/s": f"{median(theirs):,.0f}",
         "Ratio": spread([a / b for a, b in zip(ours, theirs, strict=True)], ".2f"),
+        "Lockstep, MiB": mebibytes(peaks[0]),
+        "peft, MiB": mebibytes(peaks[1]),
     }
 
 
@@ -81,12 +85,11 @@ def compare_learning(trainers: Trainers, steps: int) -> list[Row]:
     before = json.loads(output_of(BINARY, "eval", recipe, "--json"))["loss"]
     rows = []
     for name, job in [("Lockstep", trainers.ours(recipe)), ("peft", trainers.peer(recipe))]:
-        memory = peak_bytes(job)
-        summary: Any = json.loads((job.folders[0] / "summary.json").read_text())
+        summary: Any = json.loads((finish(job) / "summary.json").read_text())
         after = summary["valid"]["loss"]
         losses = {"Loss before": before, "After": after, "Fall": before - after}
         figures = {column: f"{value:.4f}" for column, value in losses.items()}
-        rows.append({"": name} | figures | {"Peak memory, MiB": mebibytes(memory)})
+        rows.append({"": name} | figures)
         progress(", ".join(rows[-1].values()))
     return rows
 

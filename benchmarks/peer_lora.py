@@ -74,7 +74,7 @@ def train(peer: Peer, recipe: Any, samples: list[Sample], run: Path) -> None:
     schedule = transformers.get_cosine_schedule_with_warmup(optimizer, warmup, steps)
     random.Random(0).shuffle(samples)
     start, tokens = perf_counter(), 0
-    with (run / "metrics.jsonl").open("w") as log:
+    with (run / "metrics.jsonl").open("w", buffering=1) as log:
         for step in range(1, steps + 1):
             chosen = samples[(step - 1) * batch : step * batch]
             for loss in peer.losses(chosen):

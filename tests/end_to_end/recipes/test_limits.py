@@ -202,7 +202,7 @@ CASES = {
     "Blocks of a transformer": [run("model.n_layer=257", recipe=GPT2)],
     "Elements of a tensor": [layers({"conv": {"channels": 2**31 - 1, "kernel": 3}})],
     "Elements of a dilated convolution's padded image": [
-        layers({"conv": {"channels": 1, "kernel": 3, "dilation": 10_000, "padding": 10_000}})
+        layers({"conv": {"channels": 4, "kernel": 3, "dilation": 4096, "padding": 4096}})
     ],
     "Outputs": [
         run(
