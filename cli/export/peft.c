@@ -67,7 +67,7 @@ static json_t *task_type(const Job *job)
         return json_null();
     if (model->classes)
         return json_string("SEQ_CLS");
-    return strcmp(job->task->name, "causal_lm") == 0 ? json_string("CAUSAL_LM") : json_null();
+    return job->task->peft_type ? json_string(job->task->peft_type) : json_null();
 }
 
 /* A model of the Hub is named as from_pretrained takes it, with its commit apart. */

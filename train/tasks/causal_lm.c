@@ -62,6 +62,7 @@ static bool continue_text(Generation *generation, const Generator *generator, To
 
 const Task causal_lm_task = {
     .name = "causal_lm",
+    .peft_type = "CAUSAL_LM",
     .loss = LOSS_CROSS_ENTROPY,
     .targets = &next_token_targets,
     .metrics = (const Metric *const[]){&loss_metric, &accuracy_metric, &perplexity_metric,

@@ -83,6 +83,7 @@ typedef struct Task {
     int (*predict)(PredictionColumn **fields, Arena *arena, const WeightsMeta *meta,
                    const float *outputs);
     const struct Prompting *prompting;
+    const char *peft_type; /* optional: the task_type of a language model's adapter in peft */
 } Task;
 
 #define DECLARE(name) extern const Task name##_task;
