@@ -3,6 +3,7 @@
 #include "base/os/process.h"
 #include "base/words.h"
 #include "cli/commands/command.h"
+#include "cli/measure/worker.h"
 #include "cli/run/session.h"
 #include "cli/show/download.h"
 
@@ -126,6 +127,7 @@ static bool take_option(Arguments *arguments, const Command *command, Option opt
 
 static bool parse(Arguments *arguments, const Command *command, int count, char **words, Error *err)
 {
+    optind = 0; /* starts getopt anew, for a worker's next command */
     /* "-" gives other words in their order, as code 1; ":" tells a missing value apart. */
     for (int code; (code = getopt_long(count, words, "-:h", options, NULL)) != -1;) {
         if (code == ':')
@@ -185,11 +187,8 @@ static int dispatch(Arena *arena, int count, char **words)
     return command->act(arena, &arguments, &err) ? STATUS_DONE : command_fail(&err);
 }
 
-int main(int count, char **words)
+static int run_command_line(int count, char **words)
 {
-    json_set_alloc_funcs(memory_require, free);
-    hub_observe_downloads(download_show);
-    process_begin();
     ScratchArena arena = {0};
     int status = dispatch(&arena, count, words);
     if (fflush(stdout) != 0 && status == STATUS_DONE) {
@@ -198,4 +197,14 @@ int main(int count, char **words)
         return command_fail(&err);
     }
     return status;
+}
+
+int main(int count, char **words)
+{
+    json_set_alloc_funcs(memory_require, free);
+    hub_observe_downloads(download_show);
+    process_begin();
+    if (count == 3 && strcmp(words[1], WORKER_WORD) == 0)
+        return worker_serve(words[2], run_command_line);
+    return run_command_line(count, words);
 }

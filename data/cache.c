@@ -110,7 +110,7 @@ static bool refresh_summed(void *subject, Error *err)
 }
 
 /* The XDG specification has a relative path ignored. */
-static const char *user_folder(Arena *arena)
+const char *cache_user_folder(Arena *arena)
 {
     const char *caches = getenv("XDG_CACHE_HOME");
     if (!caches || !path_root_length(caches))
@@ -121,7 +121,7 @@ static const char *user_folder(Arena *arena)
 bool cache_obtain(const char **path, const CachedFile *cached, const HostShared *host_shared,
                   Arena *arena, Error *err)
 {
-    const char *folder = cached->folder ? cached->folder : user_folder(arena);
+    const char *folder = cached->folder ? cached->folder : cache_user_folder(arena);
     if (!folder)
         return refuse(err, "without HOME there is no folder for the cache; " REMEDY);
     *path = arena_format(arena, "%s/%016" PRIx64 ".%s", folder, cached->key, cached->extension);

@@ -5,6 +5,7 @@
 #include "data/host_shared.h"
 
 #include <stdio.h>
+#include <time.h>
 
 typedef struct CacheBuild {
     const char *folder, *path;
@@ -22,9 +23,9 @@ enum { SPARE_FILES = 3 };
 
 /* A file that is named by its key, and is checked against a checksum each time. */
 typedef struct CachedFile {
-    const char *folder; /* NULL for the user's */
-    uint64_t key;       /* of all that decides the contents */
-    const char *extension;
+    const char *folder;    /* NULL for the user's */
+    uint64_t key;          /* of all that decides the contents */
+    const char *extension; /* one of those in cache_list.c */
     /* Writes the contents, and may use `spares`, empty files that then vanish. It need not
      * report a failure of any file, and may stop at one. */
     bool (*make)(FILE *file, FILE *const spares[SPARE_FILES], void *subject, Error *err);
@@ -34,3 +35,23 @@ typedef struct CachedFile {
 /* Gives the path of the file, having made it if it was missing or damaged. */
 bool cache_obtain(const char **path, const CachedFile *cached, const HostShared *host_shared,
                   Arena *arena, Error *err);
+
+/* Where caches go without data.cache; NULL if the user has no home. */
+const char *cache_user_folder(Arena *arena);
+
+/* A cache, with its checksum, its lock and any unfinished copy. */
+typedef struct ListedCache {
+    const char *name;
+    const char *contents; /* "decoded images" */
+    int64_t bytes;
+    time_t made;
+} ListedCache;
+
+typedef struct CacheList {
+    ListedCache *items; /* oldest first */
+    int count;
+} CacheList;
+
+bool cache_list(CacheList *entries, Arena *arena, const char *folder, Error *err);
+/* Leaves one that is being built. A run that has it mapped goes on. */
+bool cache_remove(bool *is_removed, const char *folder, const ListedCache *entry, Error *err);

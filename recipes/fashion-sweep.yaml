@@ -11,7 +11,6 @@ train:
   duration: 5 epochs # so that every batch size sees the same data
   best_by: accuracy
   log_every: 2%
-  keep_checkpoints: 1
 sweep:
   grid:
     lr.scaling: [none, sqrt, linear]

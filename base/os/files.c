@@ -9,6 +9,7 @@
 #include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -227,6 +228,11 @@ bool file_create(const char *path, Bytes contents, Error *err)
     return fail(err, "cannot write %s: %s", path, strerror(cause));
 }
 
+static int compare_names(const void *first, const void *second)
+{
+    return strcmp(*(const char *const *)first, *(const char *const *)second);
+}
+
 bool folder_list(FileNames *files, Arena *arena, const char *path, Error *err)
 {
     *files = (FileNames){0};
@@ -246,6 +252,8 @@ bool folder_list(FileNames *files, Arena *arena, const char *path, Error *err)
     }
     int cause = errno;
     closedir(folder);
+    if (files->count)
+        qsort(files->names, files->count, sizeof *files->names, compare_names);
     return !cause || refuse(err, "cannot read the folder %s: %s", path, strerror(cause));
 }
 

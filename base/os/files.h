@@ -74,7 +74,7 @@ typedef struct FileNames {
     int count;
 } FileNames;
 
-/* In no order, and without "." and "..". A folder that does not exist has none. */
+/* Sorted by their bytes, and without "." and "..". A folder that does not exist has none. */
 bool folder_list(FileNames *files, Arena *arena, const char *path, Error *err);
 
 /* Makes the folder and its parents; one that exists is fine. */

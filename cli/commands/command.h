@@ -84,6 +84,7 @@ typedef struct Command {
     X(diff)         \
     X(verify)       \
     X(tokenizer)    \
+    X(cache)        \
     X(doctor)       \
     X(schema)       \
     X(help)

@@ -1,3 +1,4 @@
+#include "cli/sweep/plan.h"
 #include "cli/run/session.h"
 #include "cli/show/output.h"
 #include "cli/show/plan_text.h"
@@ -29,6 +30,7 @@ static json_t *describe(const Job *job)
     append_notes(notes, &job->first_notes);
     append_notes(notes, &data->notes);
     append_notes(notes, &job->notes);
+    DiskEstimate disk = disk_estimate(job, job->recipe.train.keep_checkpoints);
     Buckets buckets = buckets_cut(&job->model, buffers_topology(job));
 
     const JsonMember members[] = {
@@ -57,6 +59,8 @@ static json_t *describe(const Job *job)
         {"arena_bytes",
          json_integer(job->model.training[job->model.length_buckets.count - 1]->activation_bytes)},
         {"exchanged_bytes", json_integer(buckets_exchanged_bytes(&buckets))},
+        {"disk_bytes", json_integer(disk.kept)},
+        {"peak_disk_bytes", json_integer(disk.peak)},
         {"layers", plan_layers_json(&job->model)},
         {"notes", notes},
         {"warnings", json_texts(job->warnings.texts, job->warnings.count)},
@@ -68,23 +72,72 @@ static json_t *describe(const Job *job)
     return plan;
 }
 
-static bool plan(Job *job, const Arguments *arguments, Error *err)
+static void print_disk(const Job *job)
 {
-    if (arguments->option[OPTION_GRAPH] && arguments->option[OPTION_JSON])
-        return refuse(err, "--graph prints text; leave out --json");
+    DiskEstimate disk = disk_estimate(job, job->recipe.train.keep_checkpoints);
+    printf(
+        "disk     up to %s in the end, and %s on the way; the weights take %s, a checkpoint %s\n",
+        bytes_text(disk.kept).text, bytes_text(disk.peak).text, bytes_text(disk.weights).text,
+        bytes_text(disk.checkpoint).text);
+}
+
+/* Adds to `json`, or with NULL prints. */
+static bool plan_sweep(json_t *json, const Arguments *arguments, Error *err)
+{
+    Search search = {.is_planning = true};
+    SweepPlan sweep_plan = {0};
+    bool planned =
+        search_read(&search, arguments, err) && sweep_plan_make(&sweep_plan, &search, NULL, err);
+    if (planned && json) {
+        json_object_set_new(json, "sweep", sweep_plan_json(&sweep_plan));
+    } else if (planned) {
+        sweep_plan_print(stdout, &sweep_plan);
+        fflush(stdout);
+        output_warnings(&sweep_plan.warnings);
+    }
+    sweep_plan_free(&sweep_plan);
+    search_free(&search);
+    return planned;
+}
+
+static bool plan_run(json_t *json, Job *job, const Arguments *arguments, Error *err)
+{
     if (!session_place(job, arguments->subject, arguments, NULL, err) || !job_open(job, err) ||
         !session_check_weights(job, err))
         return false;
     advise_on_training(job);
-    if (arguments->option[OPTION_JSON]) {
-        output_json(describe(job));
+    if (!json) {
+        plan_print_layers(stdout, &job->model);
+        putchar('\n');
+        plan_print(stdout, job);
+        print_disk(job);
+        fputs(job->has_sweep ? "\n" : "", stdout);
+    }
+    /* The recipe is good for `run`, whatever `sweep` would say of it. */
+    Error refusal;
+    if (job->has_sweep && !plan_sweep(json, arguments, &refusal))
+        warnings_add(&job->warnings, "`lockstep sweep` would refuse this: %s", refusal.message);
+    if (json) {
+        json_object_update_new(json, describe(job));
         return true;
     }
-    plan_print_layers(stdout, &job->model);
-    putchar('\n');
-    plan_print(stdout, job);
     fflush(stdout);
     output_warnings(&job->warnings);
+    return true;
+}
+
+static bool plan(Job *job, const Arguments *arguments, Error *err)
+{
+    bool is_sweep = search_is_listed(arguments);
+    if (arguments->option[OPTION_GRAPH] && arguments->option[OPTION_JSON])
+        return refuse(err, "--graph prints text; leave out --json");
+    if (arguments->option[OPTION_GRAPH] && is_sweep)
+        return refuse(err, "--graph prints one run's graph; give each key one value");
+    json_auto_t *json = arguments->option[OPTION_JSON] ? json_object() : NULL;
+    if (is_sweep ? !plan_sweep(json, arguments, err) : !plan_run(json, job, arguments, err))
+        return false;
+    if (json)
+        output_json(json_incref(json));
     return true;
 }
 
@@ -103,8 +156,9 @@ static int perform(const Arguments *arguments)
 const Command plan_command = {
     .name = "plan",
     .usage = "RECIPE [KEY=VALUE...] [--json] [--graph]",
-    .summary = "Checks a recipe and its data, and says what a run would do.",
-    .details = "It trains nothing, and also plans for devices that this machine lacks.\n\n"
+    .summary = "Checks a recipe and its data, and says what a run or a sweep would do.",
+    .details = "It trains nothing, and also plans for devices that this machine lacks.\n"
+               "With KEY=A,B,C it plans that sweep.\n\n"
                "  --json    print the plan as JSON\n"
                "  --graph   print the training graph after each stage of the compiler\n",
     .subject = "a recipe",

@@ -75,20 +75,7 @@ static bool check_earlier_scores(SweepPlan *sweep_plan, Error *err)
 static void print_plan(SweepPlan *sweep_plan)
 {
     const Manifest *manifest = &sweep_plan->manifest;
-    const Pool *pool = &sweep_plan->pool;
-    fprintf(stderr, "sweep    %s", counted(manifest->count, "trial").text);
-    if (manifest->repeats > 1)
-        fprintf(stderr, ", %d seeds of each setting", manifest->repeats);
-    if (manifest->rungs)
-        fprintf(stderr, ", cut to 1 in %d at %s", manifest->factor,
-                counted(manifest->rungs, "rung").text);
-    fprintf(stderr, ", ranked by %s%s\n", manifest->metric,
-            strcmp(manifest->metric, METRIC_TRAIN_LOSS) == 0 ? ", as there is no data.valid" : "");
-    if (pool->is_exclusive)
-        fputs("devices  one trial at a time, each as its settings say\n", stderr);
-    else
-        fprintf(stderr, "devices  %d on %s, for up to %s at a time\n", pool->placement.devices,
-                pool->placement.backend->name, counted(pool->lanes, "trial").text);
+    sweep_plan_print(stderr, sweep_plan);
     fprintf(stderr, "folder   %s, with each trial's progress under logs/\n",
             folder_name(&manifest->folder).text);
     output_warnings(&sweep_plan->warnings);

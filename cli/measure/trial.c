@@ -1,7 +1,9 @@
 #include "cli/measure/trial.h"
 
 #include "base/os/system.h"
+#include "base/shape.h"
 #include "cli/commands/command.h"
+#include "cli/measure/worker.h"
 #include "parallel/mpi/load.h"
 #include "train/signals.h"
 
@@ -11,7 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static const double poll_seconds = 0.005;
+static const double poll_seconds = 0.002;
 
 static int stop_signal;
 static unsigned unsent_signals;
@@ -49,12 +51,10 @@ void trial_add_all(Trial *trial, const char *const *words, int count)
         trial_add(trial, "%s", words[i]);
 }
 
-bool trial_start(Trial *trial, const char *log, Error *err)
+/* `arguments` end with NULL. */
+static bool start_process(int *process, int *error_pipe, char *const *arguments, const char *log,
+                          Error *err)
 {
-    char **arguments = ARENA_NEW(&trial->arena, char *, trial->word_count + 2);
-    arguments[0] = process_invocation_name();
-    for (int i = 0; i < trial->word_count; i++)
-        arguments[i + 1] = trial->words[i];
     int output = open(log, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (output < 0)
         return fail(err, "cannot write %s: %s", log, strerror(errno));
@@ -63,16 +63,105 @@ bool trial_start(Trial *trial, const char *log, Error *err)
         close(output);
         return fail(err, "cannot start a process: %s", strerror(errno));
     }
-    const char *variable = arena_format(&trial->arena, ERROR_PIPE "=%d", errors[1]);
-    int process;
+    ShortText variable = short_text(ERROR_PIPE "=%d", errors[1]);
+    int child;
     signals_hold(true);
-    bool started = process_start(&process, arguments, variable, output, err);
+    bool started = process_start(&child, arguments, variable.text, output, err);
     signals_hold(false);
     close(output);
     close(errors[1]);
-    trial->process = started ? process : 0;
-    trial->error_pipe = errors[0];
+    *process = started ? child : 0;
+    *error_pipe = errors[0];
     return started;
+}
+
+/* Its process has ended, or never began. */
+static void worker_forget(Worker *worker)
+{
+    if (worker->order_pipe)
+        close(worker->order_pipe);
+    if (worker->error_pipe)
+        close(worker->error_pipe);
+    *worker = (Worker){0};
+}
+
+static bool worker_start(Worker *worker, const char *log, Error *err)
+{
+    worker_forget(worker);
+    int orders[2];
+    if (!process_pipe(orders))
+        return fail(err, "cannot start a process: %s", strerror(errno));
+    worker->order_pipe = orders[1];
+    int inherited = dup(orders[0]); /* as the end to read from itself is not */
+    ShortText number = short_text("%d", inherited);
+    char *arguments[] = {process_invocation_name(), (char[]){WORKER_WORD}, number.text, NULL};
+    bool started = inherited >= 0
+                       ? start_process(&worker->process, &worker->error_pipe, arguments, log, err)
+                       : fail(err, "cannot start a process: %s", strerror(errno));
+    close(orders[0]);
+    if (inherited >= 0)
+        close(inherited);
+    return started;
+}
+
+/* The pipe is empty, and has room for any order. It fails only if the worker has died. */
+static bool worker_send(const Worker *worker, const char *order, uint32_t size)
+{
+    return write(worker->order_pipe, &size, sizeof size) == sizeof size &&
+           (!size || write(worker->order_pipe, order, size) == size);
+}
+
+void worker_dismiss(Worker *worker)
+{
+    if (worker->process && !worker_send(worker, "", 0))
+        process_signal(worker->process, SIGKILL);
+    while (worker->process && !process_ended(&(Ending){0}, worker->process))
+        system_sleep(poll_seconds);
+    worker_forget(worker);
+}
+
+static bool start_on_worker(Trial *trial, char *const *arguments, const char *log, Error *err)
+{
+    Worker *worker = trial->worker;
+    if ((!worker->process || process_ended(&(Ending){0}, worker->process)) &&
+        !worker_start(worker, log, err))
+        return false;
+    char *order = NULL;
+    uint32_t size = 0;
+    for (const char *word = log; word; word = *arguments++)
+        for (size_t i = 0, length = strlen(word); i <= length; i++)
+            ARENA_APPEND(&trial->arena, order, size, word[i]);
+    trial->process = worker->process;
+    if (!worker_send(worker, order, size))
+        process_signal(worker->process, SIGKILL);
+    return true;
+}
+
+bool trial_start(Trial *trial, const char *log, Error *err)
+{
+    char **arguments = ARENA_NEW(&trial->arena, char *, trial->word_count + 2);
+    arguments[0] = process_invocation_name();
+    for (int i = 0; i < trial->word_count; i++)
+        arguments[i + 1] = trial->words[i];
+    return trial->worker ? start_on_worker(trial, arguments, log, err)
+                         : start_process(&trial->process, &trial->error_pipe, arguments, log, err);
+}
+
+static bool has_ended(Trial *trial)
+{
+    Worker *worker = trial->worker;
+    bool has_exited = process_ended(&trial->ending, trial->process);
+    bool has_succeeded = false;
+    int errors = worker ? worker->error_pipe : trial->error_pipe;
+    for (Error sent; read(errors, &sent, sizeof sent) == sizeof sent;) {
+        trial->reported = sent;
+        has_succeeded = !*sent.message;
+    }
+    if (has_succeeded)
+        trial->ending = (Ending){STATUS_DONE};
+    if (has_exited && worker)
+        worker_forget(worker);
+    return has_exited || has_succeeded;
 }
 
 static void forward_signals(const Trial *trials, int count)
@@ -91,7 +180,7 @@ int trial_wait(Trial *trials, int count)
         forward_signals(trials, count);
         bool any_runs = false;
         for (int i = 0; i < count; i++) {
-            if (trials[i].process && process_ended(&trials[i].ending, trials[i].process)) {
+            if (trials[i].process && has_ended(&trials[i])) {
                 trials[i].process = 0;
                 return i;
             }
@@ -114,8 +203,9 @@ bool trial_succeeded(const Trial *trial, Error *err)
         return false;
     err->kind = ending.status == STATUS_WRONG_INPUT ? ERROR_INPUT : ERROR_RUN;
     /* The last error that it reported, if any, says more. */
-    for (Error sent; read(trial->error_pipe, &sent, sizeof sent) == sizeof sent;)
-        error_set(err, err->kind, "%.*s", (int)strcspn(sent.message, "\n"), sent.message);
+    const char *message = trial->reported.message;
+    if (*message)
+        error_set(err, err->kind, "%.*s", (int)strcspn(message, "\n"), message);
     return false;
 }
 

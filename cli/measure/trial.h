@@ -5,13 +5,25 @@
 #include "base/arena.h"
 #include "base/os/process.h"
 
+/* The parent's side of a worker (worker.h). A zeroed one has no process yet. */
+typedef struct Worker {
+    int process;
+    int order_pipe;
+    int error_pipe;
+} Worker;
+
+/* Ends its process, which has no trial, and leaves it zeroed. */
+void worker_dismiss(Worker *worker);
+
 /* A zeroed Trial has no words yet, and is not running. */
 typedef struct Trial {
     Arena arena;
     char **words;
     int word_count;
-    int error_pipe; /* reads what the child passes to error_report; or 0 */
+    Worker *worker; /* optional: to run it in place of a process of its own */
+    int error_pipe; /* without one, reads what the child passes to error_report; or 0 */
     int process;    /* 0 unless it is running */
+    Error reported; /* the last such error */
     Ending ending;
 } Trial;
 
@@ -38,7 +50,7 @@ bool trial_start(Trial *trial, const char *log, Error *err);
 int trial_wait(Trial *trials, int count);
 
 /* Whether it exited with status 0. If not, the error is its own message or else how it ended, and
- * is ERROR_INPUT after status 2. Ask only once. */
+ * is ERROR_INPUT after status 2. */
 bool trial_succeeded(const Trial *trial, Error *err);
 
 /* Starts it, waits, and says whether it succeeded. */

@@ -69,17 +69,17 @@ bool checkpoints_set_aside(const Folder *folder, int64_t step, Error *err)
 }
 
 /* What cannot be listed or removed now goes after the next save. */
-static void remove_older(const Folder *folder, const char *suffix, int64_t keep)
+static void remove_older(const char *folder, const char *suffix, int64_t keep)
 {
     ScratchArena arena = {0};
     CheckpointFiles files;
-    list(&files, &arena, folder->path, suffix, &(Error){0});
+    list(&files, &arena, folder, suffix, &(Error){0});
     for (int i = 0; i < files.count; i++)
         if (i >= keep)
             unlink(files.items[i].path);
 }
 
-void checkpoints_prune(const Folder *folder, int64_t keep)
+void checkpoints_prune(const char *folder, int64_t keep)
 {
     remove_older(folder, SUFFIX, keep);
     remove_older(folder, SUFFIX ".partial", 0);

@@ -22,4 +22,4 @@ const char *checkpoints_path(Arena *arena, const char *folder, int64_t step);
 bool checkpoints_set_aside(const Folder *folder, int64_t step, Error *err);
 
 /* Keeps the `keep` newest. Older ones go, as do those that were never finished. */
-void checkpoints_prune(const Folder *folder, int64_t keep);
+void checkpoints_prune(const char *folder, int64_t keep);

@@ -230,6 +230,10 @@ static bool is_out_of_patience(void *context)
 static bool checkpoint(void *context, const Snapshot *snapshot, Error *err)
 {
     Recorder *recorder = context;
+    const Job *job = recorder->job;
+    bool is_last = snapshot->state.steps == job->timeline.steps && !recorder->pending_signals;
+    if (is_last && !job->recipe.train.keep_checkpoints)
+        return true;
     if (!recorder_save_checkpoint(recorder, snapshot, err))
         return folder_explain(&recorder->folder, err);
     bool was_signalled = recorder->pending_signals & ~BIT(PENDING_TIMER);

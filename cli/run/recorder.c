@@ -77,7 +77,7 @@ bool recorder_save_checkpoint(Recorder *recorder, const Snapshot *snapshot, Erro
         return false;
     }
     recorder->history.checkpoint_step = step;
-    checkpoints_prune(&recorder->folder, job->recipe.train.keep_checkpoints);
+    checkpoints_prune(folder, larger(job->recipe.train.keep_checkpoints, 1));
     return folder_has(folder, FILE_CHECKPOINTED) ||
            folder_write(&recorder->folder, FILE_CHECKPOINTED, (Bytes){0}, err);
 }
@@ -154,7 +154,7 @@ bool recorder_take_over(Recorder *recorder, Error *err)
         !checkpoints_set_aside(folder, recorder->first_step, err))
         return false;
     /* This comes before any write, as the disk may be full. */
-    checkpoints_prune(folder, recorder->job->recipe.train.keep_checkpoints);
+    checkpoints_prune(folder->path, larger(recorder->job->recipe.train.keep_checkpoints, 1));
     if (!recorder->first_step && !set_attempt_aside(folder, err))
         return false;
     if (recorder->history.best_is_smoothed && !set_smoothed_best_aside(recorder, err))

@@ -175,7 +175,11 @@ static bool start_over(Restorer *restorer, int damaged, Error *err)
 {
     const char *folder = restorer->folder;
     if (restorer->extending)
-        return refuse(err, "%s has no good checkpoint to go on from", folder);
+        return refuse(err, "%s has no good checkpoint to go on from%s", folder,
+                      folder_is_finished(folder) && !damaged
+                          ? "; `lockstep run` of its " FILE_RECIPE
+                            " trains it again, and keeps one unless train.keep_checkpoints is 0"
+                          : "");
     Item *document;
     const char *recipe = folder_file(&restorer->arena, folder, FILE_RECIPE);
     if (!recipe_load(&document, &restorer->arena, recipe, NULL, 0, err) ||

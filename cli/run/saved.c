@@ -49,7 +49,10 @@ bool saved_find_checkpoint(SavedWeights *saved, const char *folder, Warnings *wa
         warnings_add(warnings, "the checkpoint of step %" PRId64 " is damaged, and is passed over",
                      saved->step);
     }
-    return refuse(err, "%s has no %s%s", folder, files.count ? "good checkpoint" : "checkpoint yet",
+    return refuse(err, "%s has no %s%s", folder,
+                  files.count                             ? "good checkpoint"
+                  : folder_has(folder, FILE_CHECKPOINTED) ? "checkpoint left"
+                                                          : "checkpoint yet",
                   folder_has(folder, FILE_BEST) ? "; try --weights best" : "");
 }
 
@@ -96,7 +99,10 @@ static bool find_chosen(SavedWeights *saved, Warnings *warnings, const Arguments
         return find_latest(saved, folder, warnings, err);
 
     bool is_best = which == BEST;
-    const char *name = is_best ? FILE_BEST : FILE_MODEL;
+    bool best_is_final = is_best && !folder_has(folder, FILE_BEST) &&
+                         folder_read_number(folder, FILE_BEST_SCORE, "step") ==
+                             folder_read_number(folder, FILE_SUMMARY, "steps");
+    const char *name = is_best && !best_is_final ? FILE_BEST : FILE_MODEL;
     saved->path = folder_file(warnings->arena, folder, name);
     if (!folder_has(folder, name))
         return refuse_missing(folder, is_best, err);

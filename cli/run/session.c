@@ -1,5 +1,6 @@
 #include "cli/run/session.h"
 
+#include "base/memory.h"
 #include "base/os/extensions.h"
 #include "base/os/process.h"
 #include "cli/recipe/pretrained.h"
@@ -14,7 +15,15 @@
 #include "train/signals.h"
 
 #include <libgen.h>
+#include <stdlib.h>
 #include <unistd.h>
+
+/* For session_keep_data. A data set points into the job that opened it, so all of that is kept. */
+static struct {
+    bool is_on;
+    Session *lender;
+    uint64_t key;
+} kept;
 
 static void warn(const char *message)
 {
@@ -100,6 +109,36 @@ static bool open_job(Session *session, Error *err)
     return job_open(&session->job, err);
 }
 
+static void free_lender(void)
+{
+    if (kept.lender)
+        job_free(&kept.lender->job);
+    free(kept.lender);
+    kept.lender = NULL;
+}
+
+void session_keep_data(bool keeps)
+{
+    kept.is_on = keeps;
+    free_lender();
+}
+
+static bool open_on_kept_data(Session *session, Error *err)
+{
+    uint64_t key = job_data_key(&session->job);
+    if (kept.lender && kept.key == key) {
+        session->job.dataset = kept.lender->job.dataset;
+        session->job.borrows_dataset = true;
+        return job_open(&session->job, err);
+    }
+    free_lender();
+    if (!job_open(&session->job, err))
+        return false;
+    kept.lender = session;
+    kept.key = key;
+    return true;
+}
+
 static bool conduct(Session *session, const char *recipe, SessionWork *open, SessionWork *work,
                     Error *err)
 {
@@ -124,7 +163,8 @@ static int perform(Session *session, const char *recipe, SessionWork *open, Sess
     process_take_name();
     Error err;
     bool done = conduct(session, recipe, open, work, &err);
-    job_free(&session->job);
+    if (session != kept.lender)
+        job_free(&session->job);
     bool speaks = launch_leave(&session->launch, done ? NULL : &err);
     if (done)
         return session->status;
@@ -142,8 +182,13 @@ int session_refuse(Error *err)
 int session_run(const Arguments *arguments, const char *recipe, SessionWork *work)
 {
     const char *const *option = arguments->option;
-    Session session = {arguments, .run_folder = option[OPTION_RESUME] ? option[OPTION_OUT] : NULL};
-    return perform(&session, recipe, open_job, work);
+    Session *session = MEMORY_NEW(Session);
+    session->arguments = arguments;
+    session->run_folder = option[OPTION_RESUME] ? option[OPTION_OUT] : NULL;
+    int status = perform(session, recipe, kept.is_on ? open_on_kept_data : open_job, work);
+    if (session != kept.lender)
+        free(session);
+    return status;
 }
 
 int session_open_folder(const Arguments *arguments, SessionWork *open, SessionWork *work,

@@ -18,7 +18,9 @@ typedef bool SessionWork(Session *session, Error *err);
 /* Calls `work` in every process that holds a rank, once the job is open. Returns the
  * exit status. */
 int session_run(const Arguments *arguments, const char *recipe, SessionWork *work);
-/* The same for the recipe of the run folder that is the command's subject. */
+/* While this is set, each such run leaves its data open, for the next one to use if it can. */
+void session_keep_data(bool keeps);
+/* session_run for the recipe of the run folder that is the command's subject. */
 int session_run_folder(const Arguments *arguments, SessionWork *work);
 
 /* The same, with `open` in place of job_open. */

@@ -1,6 +1,7 @@
 /* The end of a run: its weights, summary.json, and a few lines for the user. */
 #include "base/os/process.h"
 #include "cli/commands/command.h"
+#include "cli/run/checkpoints.h"
 #include "cli/run/environment.h"
 #include "cli/run/recorder.h"
 #include "cli/run/validation_record.h"
@@ -114,6 +115,17 @@ static void say_best(FILE *stream, const Recorder *recorder)
             step == recorder->state.steps ? "" : "; `--weights best` uses those weights");
 }
 
+/* With train.keep_checkpoints at 0, a run that is over keeps nothing to go on from, nor its final
+ * weights twice. */
+static void drop_spare_weights(const Recorder *recorder, bool has_finished)
+{
+    if (recorder->job->recipe.train.keep_checkpoints)
+        return;
+    checkpoints_prune(recorder->folder.path, 0);
+    if (has_finished && json_integer_at(recorder->best, "step") == recorder->state.steps)
+        folder_remove(&recorder->folder, FILE_BEST);
+}
+
 static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
 {
     Folder *folder = &recorder->folder;
@@ -122,6 +134,7 @@ static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
     if (!weights_save(&fingerprint, path, &recorder->job->model, snapshot, false, err) ||
         !write_summary(recorder, "finished", "fingerprint", json_fingerprint(fingerprint), err))
         return false;
+    drop_spare_weights(recorder, true);
     warn_of_lost_steps(&recorder->state);
     if (recorder->stopped_early)
         printf("stopped early, after %s without a better %s (train.patience)\n",
@@ -161,7 +174,10 @@ static bool diverge(const Recorder *recorder, int64_t step, Error *err)
     error_set(&divergence, ERROR_RUN, "the run diverged at step %" PRId64 ": %s", step,
               divergence_advice(recorder));
     error_report(&divergence);
-    return write_summary(recorder, "diverged", "diverged_step", json_integer(step), err);
+    if (!write_summary(recorder, "diverged", "diverged_step", json_integer(step), err))
+        return false;
+    drop_spare_weights(recorder, false);
+    return true;
 }
 
 static bool interrupt(Recorder *recorder, int signal, Error *err)

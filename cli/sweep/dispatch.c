@@ -1,6 +1,7 @@
 #include "cli/sweep/dispatch.h"
 
 #include "cli/measure/trial.h"
+#include "cli/run/checkpoints.h"
 #include "cli/show/output.h"
 #include "cli/sweep/ranking.h"
 #include "train/signals.h"
@@ -26,6 +27,7 @@ typedef struct Dispatcher {
     int busy_devices; /* while the queue lasts */
     Lane *lanes;
     Trial *children; /* by lane */
+    Worker *workers; /* likewise; they outlast a round */
     int running;
     int *owners; /* by device of the pool: a lane, or FREE */
 } Dispatcher;
@@ -141,6 +143,9 @@ static bool launch(Dispatcher *dispatcher, int lane, Error *err)
                   manifest_round_steps(manifest, trial, dispatcher->round));
     trial_add(child, "--");
     trial_add(child, "%s", path);
+    if (!dispatcher->sweep_plan->demands[trial].keeps_checkpoints)
+        trial_add(child, "train.keep_checkpoints=0");
+    child->worker = &dispatcher->workers[lane];
     const char *devices =
         dispatcher->sweep_plan->pool.is_exclusive ? NULL : assign_devices(dispatcher, lane);
     if (!dispatcher->sweep_plan->listener)
@@ -284,7 +289,8 @@ static void fill_queue(Dispatcher *dispatcher, Arena *arena, const Ranking *rank
                 100 * pow(manifest->factor, ranking->round - manifest->rungs));
 }
 
-static bool run_round(int *round, const SweepPlan *sweep_plan, Part part, Error *err)
+static bool run_round(int *round, const SweepPlan *sweep_plan, Worker *workers, Part part,
+                      Error *err)
 {
     const Pool *pool = &sweep_plan->pool;
     ScratchArena arena = {0};
@@ -297,6 +303,7 @@ static bool run_round(int *round, const SweepPlan *sweep_plan, Part part, Error 
         .round = *round = ranking.round,
         .lanes = ARENA_NEW(&arena, Lane, pool->lanes),
         .children = ARENA_NEW(&arena, Trial, pool->lanes),
+        .workers = workers,
         .owners = ARENA_NEW(&arena, int, pool->placement.devices),
     };
     for (int i = 0; i < pool->placement.devices; i++)
@@ -305,10 +312,24 @@ static bool run_round(int *round, const SweepPlan *sweep_plan, Part part, Error 
     return run_queue(&dispatcher, err);
 }
 
+static bool prune_dropped(const SweepPlan *sweep_plan, Arena *arena, Error *err)
+{
+    const Manifest *manifest = &sweep_plan->manifest;
+    Ranking ranking;
+    if (!ranking_read(&ranking, arena, manifest, err))
+        return false;
+    for (int trial = 0; trial < manifest->count; trial++)
+        if (ranking.outcomes[trial].status == TRIAL_DROPPED &&
+            !sweep_plan->demands[trial].keeps_checkpoints)
+            checkpoints_prune(manifest_run_folder(arena, manifest, trial), 0);
+    return true;
+}
+
 /* Each process looks after its own last trial has ended, so the last of all sees the round over.
  * One in which nothing was scored stays open, for its failed trials to be tried again. */
-static bool close_round(bool *closed, const Manifest *manifest, int round, Error *err)
+static bool close_round(bool *closed, const SweepPlan *sweep_plan, int round, Error *err)
 {
+    const Manifest *manifest = &sweep_plan->manifest;
     ScopedLock lock = -1;
     if (!manifest_lock(&lock, manifest, "rungs", true, err))
         return false;
@@ -320,19 +341,30 @@ static bool close_round(bool *closed, const Manifest *manifest, int round, Error
         has_scores = has_scores || ranking.settings[i].round == round;
     bool is_due = has_scores && ranking.round == round && ranking_round_is_over(&ranking);
     *closed = is_due || ranking.round > round;
-    return read && (!is_due || ranking_cut(&ranking, err));
+    return read &&
+           (!is_due || (ranking_cut(&ranking, err) && prune_dropped(sweep_plan, &arena, err)));
+}
+
+static bool run_rounds(const SweepPlan *sweep_plan, Worker *workers, Part part, Error *err)
+{
+    for (bool closed = true; closed; part = (Part){0, 1}) {
+        int round;
+        if (!run_round(&round, sweep_plan, workers, part, err))
+            return false;
+        if (round == sweep_plan->manifest.rungs || trials_stop_signal())
+            return true;
+        if (!close_round(&closed, sweep_plan, round, err))
+            return false;
+    }
+    return true;
 }
 
 bool dispatch_sweep(const SweepPlan *sweep_plan, Part part, Error *err)
 {
-    for (bool closed = true; closed; part = (Part){0, 1}) {
-        int round;
-        if (!run_round(&round, sweep_plan, part, err))
-            return false;
-        if (round == sweep_plan->manifest.rungs || trials_stop_signal())
-            return true;
-        if (!close_round(&closed, &sweep_plan->manifest, round, err))
-            return false;
-    }
-    return true;
+    ScratchArena arena = {0};
+    Worker *workers = ARENA_NEW(&arena, Worker, sweep_plan->pool.lanes);
+    bool done = run_rounds(sweep_plan, workers, part, err);
+    for (int lane = 0; lane < sweep_plan->pool.lanes; lane++)
+        worker_dismiss(&workers[lane]);
+    return done;
 }

@@ -7,7 +7,6 @@
 #include "cli/sweep/comparable.h"
 #include "data/loader.h"
 #include "train/job/advice.h"
-#include "train/job/input.h"
 #include "train/job/memory_check.h"
 
 #include <inttypes.h>
@@ -83,14 +82,8 @@ static bool place_trial(Job *job, Ordinals *stated, const Checker *checker, int 
         if (!merge_override(&document, &job->arena, one, place, err))
             return false;
     }
+    job->planning = checker->search->is_planning;
     return job_place(job, document, err);
-}
-
-static uint64_t data_hash(Job *job)
-{
-    const Recipe *recipe = &job->recipe;
-    uint64_t source = hash_settings(job, &recipe->data, &data_section, recipe->task);
-    return hash_text(job_input(job)->model_key(&job->arena, &recipe->model), source);
 }
 
 static void drop_result_neutral(Item *map, const Section *section)
@@ -190,7 +183,12 @@ static bool check_trial(Checker *checker, Job *job, Dataset *data, int trial, Er
     job->recipe.parallel.devices =
         (Ordinals){smaller(devices.count, micro_batches), devices.ordinals};
     Item *resolved = settings_write(&job->recipe, &recipe_section, &job->arena);
+    TrainSettings *train = &job->recipe.train;
+    bool is_stated = settings_given(&train->origin, "keep_checkpoints");
+    int64_t kept = is_stated ? train->keep_checkpoints : 0;
     sweep_plan->demands[trial] = (Demand){
+        .keeps_checkpoints = kept > 0,
+        .disk = disk_estimate(job, kept),
         .recipe = arena_format(&sweep_plan->arena, "%s", document_write(&job->arena, resolved)),
         .data_fingerprint = dataset_info(job->dataset)->fingerprint,
         .workload = job_workload(job),
@@ -226,10 +224,9 @@ static bool check_group(Checker *checker, const Reading *readings, int count, Er
     bool checked = check_trial(checker, &lender, NULL, readings[0].trial, err) ||
                    name_trial(checker->sweep_plan, readings[0].trial, err);
     for (int i = 1; checked && i < count; i++) {
-        Job job = {0};
+        Job job = {.borrows_dataset = true};
         checked = check_trial(checker, &job, lender.dataset, readings[i].trial, err) ||
                   name_trial(checker->sweep_plan, readings[i].trial, err);
-        job.dataset = NULL;
         job_free(&job);
     }
     job_free(&lender);
@@ -245,7 +242,7 @@ static bool check_all(Checker *checker, Error *err)
         Job job = {0};
         Ordinals devices;
         bool placed = place_trial(&job, &devices, checker, trial, err);
-        readings[trial] = (Reading){placed ? data_hash(&job) : 0, trial};
+        readings[trial] = (Reading){placed ? job_data_key(&job) : 0, trial};
         job_free(&job);
         if (!placed)
             return name_trial(checker->sweep_plan, trial, err);
@@ -269,8 +266,8 @@ static bool choose_pool(const Checker *checker, Error *err)
     Recipe recipe;
     if (!search_document(&document, &sweep_plan->arena, checker->search, 0, err) ||
         !recipe_read(&recipe, document, &sweep_plan->arena, err) ||
-        !placement_choose(&pool->placement, &recipe.parallel, &widest, false, &sweep_plan->warnings,
-                          err))
+        !placement_choose(&pool->placement, &recipe.parallel, &widest, checker->search->is_planning,
+                          &sweep_plan->warnings, err))
         return false;
     Placement *placement = &pool->placement;
     /* Trials are independent, so nothing is faster than a device for each core. */

@@ -1,6 +1,7 @@
 /* A sweep whose trials have all been checked, as `plan` would, and are ready to run. */
 #pragma once
 
+#include "cli/run/disk.h"
 #include "cli/sweep/inputs.h"
 #include "cli/sweep/manifest.h"
 #include "cli/sweep/outcome.h"
@@ -10,6 +11,8 @@
 typedef struct Demand {
     const char *recipe; /* resolved, as YAML */
     uint64_t data_fingerprint;
+    bool keeps_checkpoints; /* once it has ended, as it does only if its recipe says so */
+    DiskEstimate disk;
     Workload workload;
     int64_t workers;        /* as data.workers says */
     int workers_per_device; /* that its data can keep busy */
@@ -48,3 +51,7 @@ typedef struct SweepPlan {
  * trial. */
 bool sweep_plan_make(SweepPlan *sweep_plan, const Search *search, const char *folder, Error *err);
 void sweep_plan_free(SweepPlan *sweep_plan);
+
+/* Its trials, devices and disk. */
+void sweep_plan_print(FILE *out, const SweepPlan *sweep_plan);
+json_t *sweep_plan_json(const SweepPlan *sweep_plan);

@@ -66,6 +66,14 @@ static bool lists_values(const char *word)
     return equals && equals[1 + value_length(equals + 1)] && !starts_with_key(word, SWEEP_KEY);
 }
 
+bool search_is_listed(const Arguments *arguments)
+{
+    for (int i = 0; i < arguments->override_count; i++)
+        if (lists_values(arguments->overrides[i]))
+            return true;
+    return false;
+}
+
 /* The last word about a key counts: one value takes it out of the sweep, and several are
  * its own. */
 static bool take_word(Search *search, const char *word, SourcePosition place, Error *err)

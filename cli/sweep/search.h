@@ -9,6 +9,7 @@ typedef struct Search {
     Arena arena;
     const Item *base;       /* the recipe with its plain overrides */
     SweepSettings settings; /* whose grid has the command line's keys too */
+    bool is_planning;       /* for any machine, not to run on this one */
     int layer;              /* above all of `base` */
     const char **keys;      /* those of `random`, and then of the grid */
     int key_count;
@@ -19,7 +20,10 @@ typedef struct Search {
     bool is_zipped;
 } Search;
 
-/* `search` starts zeroed, but for `is_zipped`. */
+/* Whether the command line gives some key several values. */
+bool search_is_listed(const Arguments *arguments);
+
+/* `search` starts zeroed, but for `is_zipped` and `is_planning`. */
 bool search_read(Search *search, const Arguments *arguments, Error *err);
 void search_free(Search *search);
 

@@ -210,6 +210,7 @@ bool sweep_set_aside(Job *job, const Item *section, Error *err)
     SweepSettings settings;
     if (!sweep_settings_read(&settings, section, &job->arena, err))
         return false;
+    job->has_sweep = true;
     warnings_add(&job->warnings, "this is one run of the recipe's own values; `lockstep sweep` "
                                  "tries those of its sweep section");
     if (job->recipe.train.duration.unit == UNIT_STEPS && !sweeps(&settings, "train.duration") &&

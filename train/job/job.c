@@ -13,6 +13,8 @@
 #include "train/tasks/loss.h"
 
 #include <inttypes.h>
+#include <string.h>
+#include <xxhash.h>
 
 static bool check_best_by(Job *job, Error *err)
 {
@@ -249,6 +251,19 @@ static bool check_resolved_size(Job *job, Error *err)
            fail_remedy(err, "shorten it with repeat, or name folders in place of their files");
 }
 
+uint64_t job_data_key(Job *job)
+{
+    Arena *arena = &job->arena;
+    DataSettings data = job->recipe.data;
+    data.workers = 0;
+    const char *text =
+        arena_format(arena, "%s %d %d %s%s", job->task->name, job->saved_recipe != NULL,
+                     job->placement.backend->pads_attention,
+                     document_write(arena, settings_write(&data, &data_section, arena)),
+                     job_input(job)->model_key(arena, &job->recipe.model));
+    return XXH3_64bits(text, strlen(text));
+}
+
 /* Also settles what the weights and the data decide of the recipe, and checks that all ranks agree.
  */
 static bool open_data(Job *job, Error *err)
@@ -387,7 +402,7 @@ bool job_vary(Job *variant, const Job *job, Variation variation, Error *err)
 
 void job_free(Job *job)
 {
-    if (job->dataset)
+    if (job->dataset && !job->borrows_dataset)
         dataset_free(job->dataset);
     arena_free(&job->arena);
 }

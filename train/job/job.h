@@ -58,6 +58,7 @@ typedef struct Job {
     bool forward_only;             /* it predicts nothing, but exports: see ModelRequest */
     bool skips_base;               /* it exports LoRA's adapters alone */
     bool is_pretrained;            /* it evaluates or predicts with model.weights, and has no run */
+    bool has_sweep;                /* its recipe has that section, which it leaves aside */
     bool repeats_run; /* its recipe is a run folder's, which no stricter check may lock away */
     bool tracing;     /* keeps a timeline of the steps */
     bool profiling;   /* times each call of a step */
@@ -78,7 +79,8 @@ typedef struct Job {
     Placement placement;
 
     Dataset *dataset;
-    int64_t held_bytes; /* by this process once the job was open: mostly the data */
+    bool borrows_dataset; /* from a job with the same job_data_key, which outlives this one */
+    int64_t held_bytes;   /* by this process once the job was open: mostly the data */
     Model model;
     Optimizer optimizer;
     Timeline timeline;
@@ -93,7 +95,9 @@ typedef struct Job {
 /* Reads the settings and chooses the devices, which takes no time. `job` starts zeroed, and
  * `document` lives in its arena. */
 bool job_place(Job *job, const Item *document, Error *err);
-/* Then reads the data, unless `dataset` is set to the same data, and compiles the model. */
+/* Of all that decides which data a placed job opens. */
+uint64_t job_data_key(Job *job);
+/* Then reads the data, unless it is borrowed, and compiles the model. */
 bool job_open(Job *job, Error *err);
 /* Or, when predicting: compiles the model that weights of this WeightsMeta belong to, and opens any
  * images or arrays to label as the test split. */

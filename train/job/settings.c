@@ -42,7 +42,9 @@ static const Field train_fields[] = {
      .help = "A checkpoint is also saved when this long has passed since the last one, unless "
              "checkpoint_every is never."},
     {FIELD(TrainSettings, keep_checkpoints), .result_neutral = true, .default_text = "2",
-     .min = {CLOSED, 1}, .help = "How many of the newest checkpoints to keep."},
+     .min = {CLOSED, 0},
+     .help = "How many of the newest checkpoints to keep. With 0, there is one until the run is "
+             "over, and then none. That is the default in a sweep."},
     {FIELD(TrainSettings, log_every), .result_neutral = true, .default_text = "10 steps",
      .word = "never",
      .help = "How often a step goes into metrics.jsonl. The first and the last always do."},

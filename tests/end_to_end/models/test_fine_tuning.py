@@ -185,6 +185,7 @@ def test_every_shipped_recipe_is_planned(lockstep, stand_ins, path):
     plan = lockstep.plan(path, "parallel.devices=1", env=env)
     assert plan["steps"] > plan["warmup_steps"]
     expected = ("emulated", "the tokenizer has only", "of memory", "sweep section")
+    expected += ("512 is more than the 256 training samples",) * (path.stem == "fashion-sweep")
     expected += ("BatchNorm sees tiny groups",) * (path.parent.name == "check")
     assert [w for w in plan["warnings"] if not any(words in w for words in expected)] == []
 

@@ -97,6 +97,7 @@ def test_a_run_keeps_its_micro_batch(lockstep, began_with):
 def test_a_sweep_keeps_its_micro_batch(lockstep):
     out = lockstep.fresh("sweep")
     words = "sweep", lockstep.recipe(perceptron()), "seed=1,2", "--out", out
+    words += ("train.keep_checkpoints=2",)
     lockstep(*words, "batch.micro=32")
     trial = Run(out / "trial-001", None)
     weights = trial.weights
