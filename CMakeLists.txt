@@ -53,13 +53,15 @@ pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 # Debian's shared libarchive needs libxml2, and so ICU's 33 MB, for a format that we never read.
 find_library(ARCHIVE_LIBRARY NAMES libarchive.a archive REQUIRED)
-pkg_check_modules(UNPACKERS REQUIRED IMPORTED_TARGET libzstd liblzma)
-find_package(BZip2 REQUIRED)
+if(ARCHIVE_LIBRARY MATCHES "\\.a$")
+  pkg_check_modules(UNPACKERS REQUIRED IMPORTED_TARGET libzstd liblzma)
+  find_package(BZip2 REQUIRED)
+  set(unpackers PkgConfig::UNPACKERS BZip2::BZip2)
+endif()
 pkg_check_modules(NETTLE REQUIRED IMPORTED_TARGET nettle)
 pkg_check_modules(CURL REQUIRED libcurl)
 find_library(CSV_LIBRARY csv REQUIRED)
-set(table_libraries ${CSV_LIBRARY} ${ARCHIVE_LIBRARY} PkgConfig::UNPACKERS BZip2::BZip2
-                    PkgConfig::NETTLE ZLIB::ZLIB)
+set(table_libraries ${CSV_LIBRARY} ${ARCHIVE_LIBRARY} ${unpackers} PkgConfig::NETTLE ZLIB::ZLIB)
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
 # One static library per layer, linked to the layers below it. It has the C files of its folder, and
@@ -115,7 +117,9 @@ target_link_libraries(lockstep PRIVATE lockstep_train)
 add_subdirectory(cli/report)
 add_subdirectory(parallel/mpi)
 include(data/image/dicom/module.cmake)
-include(install.cmake)
+if(NOT WIN32) # where scripts/build-windows packs it
+  include(install.cmake)
+endif()
 
 if(LOCKSTEP_TESTS)
   enable_testing()
