@@ -50,5 +50,8 @@ void process_describe_ending(Ending ending, Error *err);
 
 void process_signal(int process, int signal);
 
+/* Of any process of this user, by its own getpid(). */
+bool process_exists(int id);
+
 /* "SIGKILL" */
 const char *signal_name(int signal);

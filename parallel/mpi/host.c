@@ -1,7 +1,8 @@
 #include "parallel/mpi/host.h"
 
+#include "base/os/process.h"
+
 #include <limits.h>
-#include <signal.h>
 #include <unistd.h>
 
 Member member_describe(int host_leader)
@@ -55,5 +56,5 @@ int host_core_share(const Member *members, int count, int rank)
 
 bool member_exists(const Member *member)
 {
-    return kill(member->process, 0) == 0;
+    return process_exists(member->process);
 }

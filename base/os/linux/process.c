@@ -111,6 +111,11 @@ void process_signal(int process, int signal)
     kill(process, signal);
 }
 
+bool process_exists(int id)
+{
+    return kill(id, 0) == 0;
+}
+
 const char *signal_name(int signal)
 {
     static _Thread_local char name[16];

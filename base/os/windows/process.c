@@ -222,3 +222,11 @@ bool process_ended(Ending *ending, int process)
     ending->status = ending->signal ? STATUS_SIGNALLED + ending->signal : (int)code;
     return true;
 }
+
+bool process_exists(int id)
+{
+    HANDLE handle = OpenProcess(SYNCHRONIZE, FALSE, id);
+    bool is_running = handle && WaitForSingleObject(handle, 0) == WAIT_TIMEOUT;
+    CloseHandle(handle);
+    return is_running;
+}
