@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from jobs import MODES, Job, checkpoints, endless, on, outcome
 
-from harness import BUILD, ROOT, Lockstep, assert_mentions, small
+from harness import BUILD, ROOT, Lockstep, Run, assert_mentions, small
 from language import language_recipe
 from pictures import on_photos, photos, write_files
 
@@ -36,7 +36,7 @@ def windows_path(path):
 def recipe_of(kind, lockstep):
     if kind == "text":
         return language_recipe(lockstep, "gpt2")
-    return on_photos(photos(lockstep), augment=["random_resized_crop", "random_flip"])
+    return on_photos(photos(lockstep), valid="25%", augment=["random_resized_crop", "random_flip"])
 
 
 @pytest.mark.parametrize("kind", ["text", "photos"])
@@ -54,7 +54,7 @@ def test_a_killed_run_moves_with_its_project_to_the_other_system(lockstep, linux
     starter, finisher = (lockstep, linux) if first == "windows" else (linux, lockstep)
     project = lockstep.fresh("project", make=True)
     photos(lockstep).rename(project / "photos")
-    recipe = on_photos("photos") | {"lr": {"base": 0.01}, "train": endless()["train"]}
+    recipe = on_photos("photos", valid="25%") | {"train": endless()["train"]}
     recipe["train"]["checkpoint_every"] = "20 steps"
     path = lockstep.recipe(recipe).rename(project / "recipe.yaml")
     with Job.run(starter, path, *on(2), out=project / "run") as job:
@@ -108,7 +108,7 @@ def test_paths_may_be_long_and_have_any_letters_a_drive_and_backslashes(lockstep
     recipe, out = windows_path(deep / "recipe.yaml"), windows_path(deep / "runs/first")
     lockstep("run", recipe, "--out", out + "\\", *on(2))
     assert (deep / "runs/first/model.safetensors").read_bytes() == expected
-    assert f"Z:{data}" in (deep / "runs/first/recipe.yaml").read_text()
+    assert Run(deep / "runs/first", None).recipe["data"]["train"] == f"Z:{data}"
     run = lockstep.run(on_photos("elsewhere"), f"data.train={windows_path(data)}")
     assert run.weights == expected
     lockstep("export", out, "--out", out + "-exported", "--for", "onnx")
@@ -126,7 +126,7 @@ def test_trials_get_their_arguments_unchanged_and_send_back_their_errors(lockste
 
 def test_the_cache_is_in_the_local_application_data(lockstep):
     del lockstep.env["XDG_CACHE_HOME"]
-    (cache,) = Path(os.environ["WINEPREFIX"]).glob(f"drive_c/users/[!P]*/AppData/Local")
+    (cache,) = Path(os.environ["WINEPREFIX"]).glob("drive_c/users/[!P]*/AppData/Local")
     shutil.rmtree(cache / "lockstep", ignore_errors=True)
     lockstep.plan(language_recipe(lockstep, "gpt2"))
     assert list(cache.glob("lockstep/*.sum"))

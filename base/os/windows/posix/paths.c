@@ -81,13 +81,44 @@ HANDLE path_handle(const char *path, DWORD flags)
                        FILE_FLAG_BACKUP_SEMANTICS | flags, NULL);
 }
 
+static bool is_same_file(HANDLE one, HANDLE other)
+{
+    BY_HANDLE_FILE_INFORMATION a;
+    BY_HANDLE_FILE_INFORMATION b;
+    return GetFileInformationByHandle(one, &a) && GetFileInformationByHandle(other, &b) &&
+           a.dwVolumeSerialNumber == b.dwVolumeSerialNumber &&
+           a.nFileIndexHigh == b.nFileIndexHigh && a.nFileIndexLow == b.nFileIndexLow;
+}
+
+/* Takes the path within the volume, and tries each drive. */
+static bool find_on_drives(char path[PATH_MAX], HANDLE file)
+{
+    struct {
+        DWORD bytes;
+        wchar_t text[PATH_MAX + 1];
+    } name = {0};
+    if (!GetFileInformationByHandleEx(file, FileNameInfo, &name, PATH_MAX * sizeof(wchar_t)) ||
+        !narrow_path(path + 2, PATH_MAX - 2, name.text))
+        return false;
+    path[1] = ':';
+    for (path[0] = 'Z'; path[0] >= 'C'; path[0]--) {
+        HANDLE found = path_handle(path, 0);
+        bool is_it = found != INVALID_HANDLE_VALUE && is_same_file(found, file);
+        CloseHandle(found);
+        if (is_it)
+            return true;
+    }
+    return refuse_path(ERROR_PATH_NOT_FOUND);
+}
+
 bool handle_path(char path[PATH_MAX], HANDLE file)
 {
     WidePath wide;
     DWORD length = GetFinalPathNameByHandleW(file, wide.text, PATH_MAX, VOLUME_NAME_DOS);
     if (length >= PATH_MAX)
         return refuse_path(ERROR_FILENAME_EXCED_RANGE);
-    return length && narrow_path(path, PATH_MAX, wide.text);
+    /* Wine's fails past 260 characters. */
+    return length ? narrow_path(path, PATH_MAX, wide.text) : find_on_drives(path, file);
 }
 
 const char *path_at(char path[PATH_MAX], int folder, const char *name)
