@@ -117,7 +117,9 @@ target_link_libraries(lockstep PRIVATE lockstep_train)
 add_subdirectory(cli/report)
 add_subdirectory(parallel/mpi)
 include(data/image/dicom/module.cmake)
-if(NOT WIN32) # where scripts/build-windows packs it
+if(WIN32) # scripts/build-windows packs the program, and scripts/check-windows tests it
+  include(tests/tools.cmake)
+else()
   include(install.cmake)
 endif()
 

@@ -15,7 +15,7 @@ demo_packages=("${build_packages[@]}" dataset-fashion-mnist)
 test_packages=("${demo_packages[@]}" fortunes libcmocka-dev libopenmpi-dev openmpi-bin iproute2
     file groff-base locales python3-pytest python3-pytest-xdist python3-numpy python3-yaml
     python3-jsonschema python3-pil libdcmtk-dev)
-lint_packages=(clang-format clang-tidy git jq shellcheck)
+lint_packages=(clang-format clang-tidy git jq shellcheck mingw-w64-x86-64-dev)
 venv_packages=(python3-venv python3-dev) # torch.compile needs Python's headers
 
 say() {

@@ -13,13 +13,9 @@ add_executable(render_image images/render.c)
 target_link_libraries(render_image PRIVATE lockstep_data)
 # It looks for the DICOM module beside itself.
 file(CREATE_LINK ../lockstep-dicom.so ${CMAKE_CURRENT_BINARY_DIR}/lockstep-dicom.so SYMBOLIC)
-add_executable(dump_table tables/dump.c)
-target_link_libraries(dump_table PRIVATE lockstep_data)
+include(tools.cmake)
 add_executable(decode_tokens text/decode.c)
 target_link_libraries(decode_tokens PRIVATE lockstep_data)
-add_executable(dump_micro_batches text/micro_batches.c ../cli/recipe/recipe.c ../cli/recipe/merge.c
-               ../cli/run/location.c)
-target_link_libraries(dump_micro_batches PRIVATE lockstep_train)
 add_executable(test_diagnosis scale/diagnosis.c ../cli/measure/diagnosis.c ../cli/measure/projection.c
                ../cli/show/output.c)
 target_link_libraries(test_diagnosis PRIVATE lockstep_train PkgConfig::CMOCKA)

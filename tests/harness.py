@@ -25,6 +25,9 @@ SIMULATOR = BUILD / "simulator"
 FENCED_BINARY = BUILD / "lockstep-fenced"
 # For a copy of the binary, which would not find the archive's libraries beside itself.
 BUNDLED_LIBRARIES = {"LD_LIBRARY_PATH": str(BUILD)} if IN_ARCHIVE else {}
+# Under scripts/check-windows, BINARY starts the program for Windows, whose drive Z: is our root.
+WINE = os.environ.get("LOCKSTEP_WINE")
+DRIVE = "Z:" if WINE else ""
 
 EPSILON = 2.0**-23  # of float32
 
@@ -58,6 +61,11 @@ SMALL = {
     "lr": {"base": 0.01, "warmup": "25%", "schedule": "cosine"},
     "train": {"duration": "10 steps", "clip_norm": 1, "log_every": "1 step"},
 }
+
+
+def needs_linux(means):
+    if WINE:
+        pytest.skip(f"only on Linux: {means}")
 
 
 def small(**sections):
@@ -175,6 +183,7 @@ class Lockstep:
 
     def rebuilt(self, other_source=False):
         """The path of a binary that stands in for another compiler's, or another revision's."""
+        needs_linux("a copy of the binary")
         content = self.binary.read_bytes() + b"\0"
         if other_source:
             source = self.run(small(), "--steps=1").summary["versions"]["source"].encode()
@@ -225,6 +234,8 @@ class Lockstep:
         return f"model.weights={self.file(tensor_file(tensors), '.safetensors')}"
 
     def start(self, *words, env=None, prefix=(), **options):
+        if "preexec_fn" in options:
+            needs_linux("a process's limits and signal handlers")
         return subprocess.Popen(
             [str(word) for word in (*prefix, self.binary, *words)],
             cwd=self.folder,

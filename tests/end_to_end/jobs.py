@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Run, small
+from harness import Run, needs_linux, small
 
 MODES = ["threads", "processes"]
 PATIENCE_SECONDS = 60
@@ -144,6 +144,8 @@ class Job(Run):
         return [pid for pid, f in found.items() if f and f[3] == session and f[0] not in "ZX"]
 
     def rank(self, rank):
+        needs_linux("finding a rank in /proc")
+
         def find():
             for pid in self.members():
                 with contextlib.suppress(OSError):
@@ -171,6 +173,9 @@ class Job(Run):
         self.wait_until(lambda: self.lines >= goal)
 
     def signal(self, number, target="group"):
+        # Wine turns SIGINT into Ctrl-C.
+        if number not in (signal.SIGINT, signal.SIGKILL, signal.SIGSTOP, signal.SIGCONT):
+            needs_linux(number.name)
         if target == "group":
             os.killpg(self.process.pid, number)
         else:
@@ -200,6 +205,7 @@ class Job(Run):
 @contextlib.contextmanager
 def held(path):
     """Makes whoever opens `path` for writing wait, by a lease. Yields a test for whether one is."""
+    needs_linux("leases")
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch()
     with path.open() as file:
@@ -213,6 +219,7 @@ def held(path):
 
 def with_mounts(script):
     """A prefix that runs a command in a mount namespace of its own, after a shell script."""
+    needs_linux("mounts")
     prefix = ["unshare", "--map-root-user", "--mount", "sh", "-ec", f'{script}; exec "$@"', "sh"]
     trial = subprocess.run([*prefix, "true"], capture_output=True, text=True, check=False)
     if trial.returncode:

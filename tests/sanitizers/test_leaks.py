@@ -45,19 +45,23 @@ USES = [
 ]
 
 
-@pytest.fixture(scope="module")
-def prepared(tmp_path_factory):
-    lockstep = Lockstep(tmp_path_factory.mktemp("prepared"))
-    folder = lockstep.folder
+def prepare(folder, **sections):
+    lockstep = Lockstep(folder)
     photos(lockstep).rename(folder / "pictures")
     cut_off(photos(lockstep).rename(folder / "damaged") / "bee" / "3.jpg")
     (folder / "text.txt").write_text("the river runs under the old stone\n" * 20)
     recipes = {"small": small(), "photos": on_photos(folder / "pictures", valid="25%")}
     recipes |= {family: language_recipe(lockstep, family) for family in MODELS}
     for name, recipe in recipes.items():
-        lockstep("run", lockstep.recipe(recipe).rename(folder / f"{name}.yaml"), "--out", name)
+        path = lockstep.recipe(recipe | sections).rename(folder / f"{name}.yaml")
+        lockstep("run", path, "--out", name)
     lockstep("run", "small.yaml", "--out", "paused", "--steps", 3)
     return lockstep
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    return prepare(tmp_path_factory.mktemp("prepared"))
 
 
 @pytest.mark.parametrize(("line", "fault"), USES)

@@ -8,6 +8,7 @@
 
 int main(int count, const char **words)
 {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
     HANDLE process = count > 2 ? (HANDLE)_spawnv(_P_NOWAIT, words[2], words + 2) : NULL;
     getchar();
     void *routine = (void *)GetProcAddress(GetModuleHandleA("kernelbase.dll"), "CtrlRoutine");

@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 from jobs import MODES, Job, checkpoints, endless, on, outcome
 
-from harness import BUILD, ROOT, Lockstep, Run, assert_mentions, small
+from harness import BUILD, ROOT, WINE, Lockstep, Run, assert_mentions, small
 from language import language_recipe
 from pictures import on_photos, photos, write_files
+from sanitizers.test_leaks import USES, prepare
 
-WINE = os.environ.get("LOCKSTEP_WINE")
 pytestmark = pytest.mark.skipif(not WINE, reason="scripts/check-windows runs these")
 MINGW = "x86_64-w64-mingw32-gcc-posix"
 CTRL_C_EVENT, CTRL_CLOSE_EVENT = 0, 2
@@ -47,6 +47,19 @@ def test_both_modes_give_the_result_of_linux(lockstep, linux, kind):
         run = lockstep.run(recipe, *on(2, mode))
         assert run.summary["hardware"]["mode"] == mode
         assert outcome(run.folder) == expected
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_demo_gives_the_fingerprint_of_linux(lockstep, mode):
+    run = lockstep.run(ROOT / "recipes/fashion-cnn.yaml", *on(2, mode), timeout=1800)
+    assert f"`{run.summary['fingerprint']}`" in (ROOT / "README.md").read_text()
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_every_command_works(tmp_path, mode):
+    lockstep = prepare(tmp_path, parallel={"devices": 2, "mode": mode})
+    for line, _ in USES:
+        lockstep(*line.split())
 
 
 @pytest.mark.parametrize("first", ["windows", "linux"])
@@ -93,6 +106,17 @@ def test_ctrl_c_and_a_closed_console_save(lockstep, console_event, event, stop, 
     assert list(checkpoints(job.folder)) == [job.summary["steps"]]
 
 
+def test_ctrl_c_saves_the_trial_of_a_sweep(lockstep):
+    """Only the sweep hears it, and tells its trial, which tells its ranks."""
+    out = lockstep.fresh("sweep")
+    words = ["sweep", lockstep.recipe(endless()), "seed=1,2", *on(2), "--out", out]
+    with Job(lockstep, out / "trial-000", *words) as job:
+        job.wait_until(lambda: job.lines)
+        job.signal(signal.SIGINT, "launcher")
+        assert job.wait() == 128 + signal.SIGINT, job.output
+    assert list(checkpoints(job.folder)) == [job.summary["steps"]]
+
+
 def test_a_second_run_finds_the_folder_locked(lockstep):
     with Job.run(lockstep, endless()) as job:
         job.advance()
@@ -115,7 +139,7 @@ def test_paths_may_be_long_and_have_any_letters_a_drive_and_backslashes(lockstep
     assert (deep / "runs/first-exported/model.onnx").exists()
 
 
-def test_trials_get_their_arguments_unchanged_and_send_back_their_errors(lockstep):
+def test_trials_get_their_arguments_unchanged(lockstep):
     recipe = lockstep.recipe(small())
     layers = 'model.layers=["flatten", {"linear": {"features": 4}}]'
     out = lockstep.fresh("a sweep")
@@ -203,7 +227,28 @@ def test_the_arguments_of_every_kernel_have_one_layout_on_both_systems(tmp_path)
     assert layouts[0] == layouts[1]
 
 
-def test_every_library_in_the_zip_has_its_licence():
-    licences = " ".join(path.name.lower() for path in (BUILD / "licenses").iterdir())
-    for name in ["libexif", "libcsv", "nettle", "libcurl", "vc14_runtime", "mingw-w64", "openssl"]:
-        assert name in licences
+WINDOWS_DLLS = "api-ms-.*|advapi32|bcrypt|crypt32|iphlpapi|kernel32|msvcrt|secur32|ucrtbase|user32"
+WINDOWS_DLLS += "|wldap32|ws2_32"
+
+
+def test_the_zip_needs_only_the_dlls_of_windows_itself():
+    """Running it does not show that, since Wine has its own copies of Microsoft's runtime."""
+    files = [BUILD / "lockstep.exe", *BUILD.glob("*.dll")]
+    headers = subprocess.check_output(["x86_64-w64-mingw32-objdump", "-p", *files], text=True)
+    needed = set(re.findall(r"dll name: (.*)\.dll", headers.lower()))
+    lacking = needed - {file.stem.lower() for file in files}
+    assert "kernel32" in lacking
+    assert [name for name in lacking if not re.fullmatch(WINDOWS_DLLS, name)] == []
+
+
+# The packages of those DLLs that are not named after theirs
+PACKAGES = {"charset": "iconv", "crypto": "openssl", "msvcp": "vc14", "vcruntime": "vc14"}
+PACKAGES |= {"bz": "bzip2", "icudt": "icu", "icuuc": "icu", "sharpyuv": "webp"}
+PACKAGES |= {"winpthread": "mingw-w64"}
+
+
+def test_every_dll_in_the_zip_has_its_licence():
+    licences = " ".join(path.name for path in (BUILD / "licenses").iterdir())
+    names = {re.match("(?:lib)?([a-z]+)", path.name.lower())[1] for path in BUILD.glob("*.dll")}
+    assert len(names) > 20
+    assert [name for name in names if PACKAGES.get(name, name) not in licences] == []

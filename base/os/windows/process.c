@@ -9,7 +9,7 @@
 enum { STATUS_SIGNALLED = 128, STREAMS = 3, MOST_INHERITED = 64 };
 
 /* The C library must not expand wildcards: an argument may be a pattern or a text. */
-int _dowildcard = 0;
+int _dowildcard = 0; // NOLINT(bugprone-reserved-identifier)
 
 static UINT console_code_page;
 
@@ -90,11 +90,13 @@ static char *command_line(Arena *arena, char *const *arguments)
 }
 
 /* How the C library hands descriptors to a child, in STARTUPINFO's reserved bytes. */
-typedef struct __attribute__((packed, gcc_struct)) Inheritance {
+#pragma pack(push, 1)
+typedef struct Inheritance {
     int count;
     bool is_open[MOST_INHERITED];
     HANDLE handles[MOST_INHERITED];
 } Inheritance;
+#pragma pack(pop)
 
 static Inheritance inheritable_descriptors(void)
 {

@@ -30,7 +30,7 @@ const char *path_at(char path[PATH_MAX], int folder, const char *name);
 
 static inline HANDLE descriptor_handle(int descriptor)
 {
-    return (HANDLE)_get_osfhandle(descriptor);
+    return (HANDLE)_get_osfhandle(descriptor); // NOLINT(performance-no-int-to-ptr)
 }
 
 /* A file that goes when it is closed; -1 sets errno. */

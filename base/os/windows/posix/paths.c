@@ -130,8 +130,8 @@ const char *path_at(char path[PATH_MAX], int folder, const char *name)
         return NULL;
     }
     PathText whole = folder_path(path, name);
-    if (strlen(whole.text) < PATH_MAX)
-        return strcpy(path, whole.text);
+    if (snprintf(path, PATH_MAX, "%s", whole.text) < PATH_MAX)
+        return path;
     errno = ENAMETOOLONG;
     return NULL;
 }

@@ -89,7 +89,7 @@ int lstat(const char *path, struct stat *status)
 
 int faccessat(int folder, const char *name, int mode, int flags)
 {
-    struct stat status;
+    struct stat status = {0};
     if (fstatat(folder, name, &status, flags) != 0)
         return -1;
     if (!(mode & W_OK) || status.st_mode & S_IWUSR)
