@@ -108,7 +108,7 @@ static bool worker_start(Worker *worker, const char *log, Error *err)
 static bool worker_send(const Worker *worker, const char *order, uint32_t size)
 {
     return write(worker->order_pipe, &size, sizeof size) == sizeof size &&
-           (!size || write(worker->order_pipe, order, size) == size);
+           (!size || write(worker->order_pipe, order, size) == (ssize_t)size);
 }
 
 void worker_dismiss(Worker *worker)
