@@ -4,13 +4,17 @@ import argparse
 import json
 import resource
 import tempfile
+from functools import cache
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from benchmarks.machine import BINARY
 from benchmarks.measure import BenchmarkError, output_of
 from benchmarks.report import Row, print_table, progress
 from benchmarks.tune_cases import Case, Start, cases, start_words, write_recipe
+
+OTHER_SEEDS = (101, 102, 103)
 
 
 def cpu_seconds() -> float:
@@ -29,7 +33,7 @@ def summary_of(run: Path) -> Any:
     return json.loads((run / "summary.json").read_text())
 
 
-def grid(case: Case, recipe: Path) -> dict[str, float]:
+def grid(case: Case, recipe: Path) -> dict[str, Any]:
     """Its best loss and its cost, which are kept beside the recipe."""
     kept = recipe.with_suffix(".json")
     if not kept.exists():
@@ -40,11 +44,12 @@ def grid(case: Case, recipe: Path) -> dict[str, float]:
             samples = sum(summary_of(run)["samples"] for run in Path(out).glob("trial-*"))
         found = {"loss": answer["ranked"][0]["mean"], "values": answer["ranked"][0]["values"]}
         kept.write_text(json.dumps(found | {"samples": samples, "cpu": answer["cpu_seconds"]}))
-    result: dict[str, float] = json.loads(kept.read_text())
+    result: dict[str, Any] = json.loads(kept.read_text())
     return result
 
 
-def final_loss(recipe: Path, words: list[str]) -> float:
+@cache
+def final_loss(recipe: Path, *words: str) -> float:
     with tempfile.TemporaryDirectory() as out:
         try:
             output_of(BINARY, "run", recipe, *words, "--out", out)
@@ -55,17 +60,25 @@ def final_loss(recipe: Path, words: list[str]) -> float:
         return float(summary_of(Path(out))["valid"]["loss"])
 
 
-def compare(recipe: Path, start: Start, best: dict[str, float]) -> Row:
-    """Both losses are of runs of their own, and not what `tune` says of them."""
+def usual_loss(recipe: Path, *words: str) -> float:
+    """The best of many trials was also lucky in its seed, which other seeds take away."""
+    return fmean(final_loss(recipe, *words, f"seed={seed}") for seed in OTHER_SEEDS)
+
+
+def compare(recipe: Path, start: Start, best: dict[str, Any]) -> Row:
+    """The losses are of runs of their own, and not what `tune` says of them."""
     words = start_words(start)
     answer = answer_of("tune", recipe, *words)
-    loss = final_loss(recipe, words + [entry["override"] for entry in answer["overrides"]])
+    advised = words + [entry["override"] for entry in answer["overrides"]]
+    winner = [f"{key}={value}" for key, value in best["values"].items()]
+    loss = final_loss(recipe, *advised)
     return {
         "Start": f"{start[0]}, {start[1]:g}",
-        "Its loss": f"{final_loss(recipe, words):#.3g}",
+        "Its loss": f"{final_loss(recipe, *words):#.3g}",
         "Advice": f"{answer['global_batch']}, {answer['peak_lr']:g}",
         "Loss": f"{loss:#.3g}",
         "Against the grid": f"{loss / best['loss'] - 1:+.1%}",
+        "On other seeds": f"{usual_loss(recipe, *advised) / usual_loss(recipe, *winner) - 1:+.1%}",
         "Samples": f"{answer['samples'] / best['samples']:.0%}",
         "CPU time": f"{answer['cpu_seconds'] / best['cpu']:.0%}",
     }
