@@ -159,8 +159,7 @@ static bool read_options(Tuner *tuner, const Arguments *arguments, Error *err)
         return false;
     tuner->keeps_batch = arguments->option[OPTION_ONLY];
     tuner->findings = arguments->option[OPTION_JSON] ? stderr : stdout;
-    return tuner->budget > 0 ||
-           refuse(err, "--budget: 0 allows no trial; give runs of the recipe, such as 0.5 or 10");
+    return true;
 }
 
 static int perform(const Arguments *arguments)

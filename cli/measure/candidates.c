@@ -13,7 +13,9 @@
  * part of the scale a smaller batch has little to gain. */
 #define FREE_PART_OF_NOISE 0.125
 
-enum { ENOUGH_STEPS = 1000 }; /* a run with fewer nearly always gains from a smaller batch */
+/* A run with fewer steps mostly gains from a smaller batch, and its short trials favour rates that
+ * are too high for it. */
+enum { ENOUGH_STEPS = 2000 };
 
 /* 0 if the range has none, as below. */
 static int64_t batch_range_halve(const BatchRange *range, int64_t global)
@@ -101,14 +103,11 @@ int candidates_next(Candidate *next, int most, const Candidate *tried, int count
     Candidate half = at_batch(best, batch_range_halve(range, best.global), range);
     Candidate twice = at_batch(best, batch_range_double(range, best.global), range);
     bool may_grow = (double)best.global <= FREE_PART_OF_NOISE * range->noise_scale &&
-                    range->run_samples >= (double)(ENOUGH_STEPS * twice.global);
-    /* The short trials have placed the rate, but say nothing of the batch. A long run's best rate
-     * is lower than a short one's more often than it is higher. */
+                    range->run_samples >= (double)(ENOUGH_STEPS * best.global);
+    /* A long run's best rate is lower than a short one's more often than it is higher. */
     const Candidate neighbours[] = {
-        isnan(best.loss) ? candidate_new(best.global, best.rate / 10)
-        : may_grow       ? twice
-                         : half,
-        candidate_new(best.global, best.rate / 2),
+        candidate_new(best.global, best.rate / (isnan(best.loss) ? 10 : 2)),
+        may_grow ? twice : half,
         candidate_new(best.global, best.rate * 2),
         may_grow ? half : twice,
     };

@@ -55,6 +55,10 @@ Texts race_restated_steps(Job *job)
     if (job->recipe.train.duration.unit == UNIT_STEPS)
         ADD_WORD(&job->arena, &words, "train.duration=%s",
                  time_text(job, job->timeline.steps, UNIT_SAMPLES));
+    /* Patience counts validations. */
+    if (job->recipe.train.patience && job->recipe.train.eval_every.unit == UNIT_STEPS)
+        ADD_WORD(&job->arena, &words, "train.eval_every=%s",
+                 time_text(job, job->eval_every, UNIT_SAMPLES));
     restate_schedule(&words, job, UNIT_SAMPLES);
     return words;
 }

@@ -10,6 +10,7 @@ enum {
     MOST_GROWTH = 16,
     FIRST_HEATS = 4,
     HEAT_FACTOR = 3,
+    FEWEST_RACE_STEPS = 8, /* which leaves a heat one */
     FEWEST_NOISE_STEPS = 20,
     MOST_NOISE_STEPS = 2000,
     OPENING_FINALS = 3,
@@ -192,9 +193,14 @@ bool tuner_search(Tuner *tuner, Error *err)
     Prober *prober = &tuner->prober;
     tuner->batches = allowed_batches(tuner);
     Course course = plan_course(tuner);
-    double run_seconds = prober->step_seconds * (double)prober->job.timeline.steps;
-    FINDING(tuner, "budget   %g times the recipe's run, which takes about %s; --budget sets it\n",
-            tuner->budget, clock_text(ceil(run_seconds)).text);
+    double steps = (double)prober->job.timeline.steps;
+    if (course.length < 1 && course.length * steps < FEWEST_RACE_STEPS)
+        return refuse(
+            err, "--budget: %g leaves the recipe's trial under %d steps; give at least %g",
+            tuner->budget, FEWEST_RACE_STEPS,
+            fmin(ceil(1000 * USUAL_BUDGET * FEWEST_RACE_STEPS / steps) / 1000, USUAL_BUDGET));
+    FINDING(tuner, "budget   %g x the recipe's run of about %s; --budget sets it\n", tuner->budget,
+            clock_text(ceil(prober->step_seconds * steps)).text);
     double rate;
     if (!test_range(&rate, tuner, &course, err) || !run_heats(tuner, &course, rate, err))
         return false;

@@ -32,7 +32,7 @@ static void batches_keep_whole_micro_batches(void **state)
     BatchRange range = {8, 1000, 25, .noise_scale = NAN};
     const int64_t batches[] = {1000, 500, 250, 125, 50, 25, 12};
     for (int i = 0; i < COUNT_OF(batches); i++) {
-        range.run_samples = 1000 * (double)batches[i];
+        range.run_samples = 2000 * (double)batches[i];
         assert_int_equal(batch_range_start(&range, 1000), batches[i]);
     }
     range.run_samples = 1;
