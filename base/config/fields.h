@@ -44,8 +44,9 @@ json_t *schema_words(const char *const *words);
 /* Widens `schema`, which it takes over, by the field's `word`. */
 json_t *schema_or_word(json_t *schema, const Field *field);
 
-/* The list ends with NULL. */
-const char *const *section_keys(Arena *arena, const Section *section);
+/* Those that apply, given what `map` states; all if that cannot be read. `map` may be NULL. The
+ * list ends with NULL. */
+const char *const *section_keys(Arena *arena, const Section *section, const Item *map);
 
 /* Refuses the first unknown key in the map or in its nested sections. */
 bool settings_check_keys(const Section *section, const Item *map, const char *path, Arena *arena,

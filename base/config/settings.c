@@ -163,6 +163,36 @@ static const Item *spell_out(const Section *section, const Item *item, Arena *ar
     return map;
 }
 
+/* Reads just what decides which keys apply. NULL if nothing does, or it cannot be read. */
+static const void *read_choices(Arena *arena, const Section *section, const Item *map)
+{
+    Error ignored;
+    if (!section->field_count || !section->fields->choices)
+        return NULL;
+    if (item_given(map))
+        map = spell_out(section, map, arena);
+    Origin *settings = arena_allocate(arena, section->size);
+    *settings = (Origin){map, "", map && map->kind == ITEM_MAP};
+    if (!read_field(settings, section, section->fields, true, arena, &ignored))
+        return NULL;
+    for (int i = 1; section->unmet_need && i < section->field_count; i++)
+        if (section->fields[i].type == &field_section)
+            read_field(settings, section, &section->fields[i], false, arena, &ignored);
+    return settings;
+}
+
+const char *const *section_keys(Arena *arena, const Section *section, const Item *map)
+{
+    const void *settings = read_choices(arena, section, map);
+    const char **names = ARENA_NEW(arena, const char *, section->field_count + 1);
+    for (int i = 0, count = 0; i < section->field_count; i++) {
+        const Field *field = &section->fields[i];
+        if ((!settings || applies(settings, section, field)) && words_find(names, field->key) < 0)
+            names[count++] = field->key;
+    }
+    return names;
+}
+
 bool settings_read(void *settings, const Section *section, const Item *item, const char *path,
                    Arena *arena, Error *err)
 {
@@ -174,7 +204,7 @@ bool settings_read(void *settings, const Section *section, const Item *item, con
     if (stated && item->kind != ITEM_MAP)
         return item_expected(err, item, path,
                              arena_format(arena, "a map with %s",
-                                          words_joined(arena, section_keys(arena, section))));
+                                          words_joined(arena, section_keys(arena, section, NULL))));
     memset(settings, 0, section->size);
     *(Origin *)settings = (Origin){item, path, stated};
     return (!stated || settings_check_keys(section, item, path, arena, err)) &&

@@ -7,6 +7,7 @@
 /* The section at which a check began, which is as far as a misplaced key is looked for. */
 typedef struct KeyScope {
     const Section *section;
+    const Item *map; /* what the recipe states of it; may be NULL */
     const char *path;
     Arena *arena;
 } KeyScope;
@@ -16,31 +17,29 @@ static const Section *nested_section(const Field *field)
     return field->type == &field_section ? field->section : NULL;
 }
 
-const char *const *section_keys(Arena *arena, const Section *section)
+static bool has_name(const char *const *names, const char *name)
 {
-    const char **names = ARENA_NEW(arena, const char *, section->field_count + 1);
-    for (int i = 0, count = 0; i < section->field_count; i++)
-        if (section_find(section, section->fields[i].key) == &section->fields[i])
-            names[count++] = section->fields[i].key;
-    return names;
+    return words_find(names, name) >= 0;
 }
 
 /* The path of the first key in or under the section that is `key`, or, unless `exact`, near it. */
 static const char *search(KeyScope scope, const char *key, bool exact)
 {
+    const char *const *names = section_keys(scope.arena, scope.section, scope.map);
     for (int i = 0; i < scope.section->field_count; i++) {
         const Field *field = &scope.section->fields[i];
-        if (words_include(field->known_as, key))
+        if (words_include(field->known_as, key) && has_name(names, field->key))
             return key_path(scope.arena, scope.path, field->key);
     }
-    const char *nearest = nearest_word(key, section_keys(scope.arena, scope.section));
+    const char *nearest = nearest_word(key, names);
     const char *found = nearest && (!exact || strcmp(nearest, key) == 0) ? nearest : NULL;
     for (int i = 0; i < scope.section->field_count; i++) {
         const Field *field = &scope.section->fields[i];
-        KeyScope inner = {nested_section(field), key_path(scope.arena, scope.path, field->key),
-                          scope.arena};
+        KeyScope inner = {nested_section(field), item_find(scope.map, field->key),
+                          key_path(scope.arena, scope.path, field->key), scope.arena};
         /* A section that matches may have a key that matches too, as `lr` has in `lr.base`. */
-        bool looks = inner.section && (!found || found == field->key);
+        bool looks =
+            inner.section && has_name(names, field->key) && (!found || found == field->key);
         const char *deeper = looks ? search(inner, key, exact || found) : NULL;
         if (deeper)
             return deeper;
@@ -58,9 +57,10 @@ static const char *nested_form(Arena *arena, const char *key, int depth)
                         nested_form(arena, dot + 1, depth + 1));
 }
 
-static void suggest(Error *err, KeyScope top, const Section *section, const char *key)
+static void suggest(Error *err, KeyScope top, const Section *section, const Item *map,
+                    const char *key)
 {
-    const char *const *names = section_keys(top.arena, section);
+    const char *const *names = section_keys(top.arena, section, map);
     if (!word_slip(key) && strchr(key, '.')) {
         error_append(err, "dots are for the command line: write \"%s\"",
                      nested_form(top.arena, key, 0));
@@ -68,7 +68,8 @@ static void suggest(Error *err, KeyScope top, const Section *section, const char
     }
     const char *elsewhere = NULL;
     for (int i = 0; i < section->field_count; i++)
-        if (words_include(section->fields[i].known_as, key))
+        if (words_include(section->fields[i].known_as, key) &&
+            has_name(names, section->fields[i].key))
             elsewhere = section->fields[i].key;
     if (!elsewhere)
         elsewhere = search(top, key, true);
@@ -97,7 +98,7 @@ static void explain_unknown(Error *err, KeyScope top, const Section *section, co
             return;
         }
     }
-    suggest(err, top, section, key);
+    suggest(err, top, section, map, key);
 }
 
 static bool check(KeyScope top, const Section *section, const Item *map, const char *path,
@@ -119,5 +120,5 @@ static bool check(KeyScope top, const Section *section, const Item *map, const c
 bool settings_check_keys(const Section *section, const Item *map, const char *path, Arena *arena,
                          Error *err)
 {
-    return check((KeyScope){section, path, arena}, section, map, path, err);
+    return check((KeyScope){section, map, path, arena}, section, map, path, err);
 }
