@@ -87,7 +87,7 @@ const Command predict_command = {
         "  --weights NAME    final, by default; best; or latest, the newest checkpoint\n"
         "  --csv             print CSV with a header\n"
         "  --json            print JSON, with all outputs, or each token's candidates\n"
-        "  --top N           the candidates for each token; by default, 5\n"
+        "  --top N           the likeliest classes; or candidates for each token, by default 5\n"
         "  --tokens N        the most to generate; by default 50, or 512 for an answer\n"
         "  --temperature T   above 0, draw tokens by `seed`; by default, take the likeliest\n"
         "  --top-k K         draw among the K likeliest, by default at a temperature of 1\n"

@@ -6,6 +6,7 @@ typedef struct LabelPrinter {
     const Job *job;
     bool as_csv;
     bool as_json;
+    int64_t top;
 } LabelPrinter;
 
 /* `value` is the column itself, or one of its items. */
@@ -97,7 +98,7 @@ static void print_sample(void *context, int64_t index, const float *outputs)
     ScratchArena arena = {0};
     const char *file = dataset_sample_name(&arena, job->dataset, SPLIT_TEST, index);
     PredictionColumn *fields;
-    int count = job->task->predict(&fields, &arena, &job->model.meta, outputs);
+    int count = job->task->predict(&fields, &arena, &job->model.meta, outputs, printer->top);
     if (printer->as_csv && !index)
         print_header(fields, count);
     if (printer->as_json)
@@ -116,7 +117,10 @@ bool predict_labels(Job *job, Snapshot *snapshot, const Arguments *arguments, Te
                     Error *err)
 {
     (void)inputs;
-    LabelPrinter printer = {job, arguments->option[OPTION_CSV], arguments->option[OPTION_JSON]};
+    LabelPrinter printer = {job, .as_csv = arguments->option[OPTION_CSV],
+                            .as_json = arguments->option[OPTION_JSON]};
+    if (!option_count(&printer.top, arguments, OPTION_TOP, INT32_MAX, err))
+        return false;
     Run run = {job, .snapshot = snapshot, .observer = {&printer, .predict = predict}};
     return launch_perform(&(Launch){0}, &run, err);
 }

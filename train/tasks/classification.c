@@ -118,23 +118,49 @@ static void read_evaluation(Evaluation *evaluation, const ExactSum *sums, const 
                                                .samples = (int64_t)exact_value(&all[c])};
 }
 
-/* The argmax, and its softmax probability. */
-static int predict(PredictionColumn **fields, Arena *arena, const WeightsMeta *meta,
-                   const float *logits)
+/* Of the classes that rank below `after`, or with -1 of all. A tie goes to the lower class. */
+static int64_t next_likeliest(const float *logits, int64_t classes, int64_t after)
 {
-    int64_t best = 0;
-    for (int64_t c = 1; c < meta->outputs; c++)
-        best = logits[c] > logits[best] ? c : best;
+    int64_t best = -1;
+    for (int64_t c = 0; c < classes; c++) {
+        bool is_below =
+            after < 0 || logits[c] < logits[after] || (logits[c] == logits[after] && c > after);
+        if (is_below && (best < 0 || logits[c] > logits[best]))
+            best = c;
+    }
+    return best;
+}
+
+/* The argmax and its softmax probability, or with `top` lists of the likeliest classes. */
+static int predict(PredictionColumn **fields, Arena *arena, const WeightsMeta *meta,
+                   const float *logits, int64_t top)
+{
+    int64_t best = next_likeliest(logits, meta->outputs, -1);
     double sum = 0;
     for (int64_t c = 0; c < meta->outputs; c++)
         sum += portable_exp((double)logits[c] - logits[best]);
-    const PredictionColumn made[] = {
-        {"class", PREDICTED_TEXT, .text = class_name(arena, meta, best)},
-        {"label", PREDICTED_INDEX, .number = (double)best},
-        {"probability", PREDICTED_PROBABILITY, .number = 1 / sum},
+    int64_t most = smaller(larger(top, 1), meta->outputs);
+    PredictionColumn *names = ARENA_NEW(arena, PredictionColumn, most);
+    PredictionColumn *labels = ARENA_NEW(arena, PredictionColumn, most);
+    PredictionColumn *probabilities = ARENA_NEW(arena, PredictionColumn, most);
+    int count = 0;
+    for (int64_t c = best; c >= 0 && count < most; c = next_likeliest(logits, meta->outputs, c)) {
+        names[count].text = class_name(arena, meta, c);
+        labels[count].number = (double)c;
+        probabilities[count++].number = portable_exp((double)logits[c] - logits[best]) / sum;
+    }
+    const PredictionColumn one[] = {
+        {"class", PREDICTED_TEXT, .text = names->text},
+        {"label", PREDICTED_INDEX, .number = labels->number},
+        {"probability", PREDICTED_PROBABILITY, .number = probabilities->number},
     };
-    *fields = arena_copy(arena, made, sizeof made);
-    return COUNT_OF(made);
+    const PredictionColumn several[] = {
+        {"classes", PREDICTED_TEXT, .items = names, .count = count},
+        {"labels", PREDICTED_INDEX, .items = labels, .count = count},
+        {"probabilities", PREDICTED_PROBABILITY, .items = probabilities, .count = count},
+    };
+    *fields = arena_copy(arena, top ? several : one, sizeof one);
+    return COUNT_OF(one);
 }
 
 const Task classification_task = {
@@ -149,5 +175,6 @@ const Task classification_task = {
     .build_loss = build_loss,
     .read_evaluation = read_evaluation,
     .lists_classes = true,
+    .predict_options = "top",
     .predict = predict,
 };

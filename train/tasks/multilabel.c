@@ -45,8 +45,9 @@ static bool build_loss(Builder *builder, const ModelOutput *output, Error *err)
 
 /* The classes whose probability is above one half. */
 static int predict(PredictionColumn **fields, Arena *arena, const WeightsMeta *meta,
-                   const float *logits)
+                   const float *logits, int64_t top)
 {
+    (void)top;
     PredictionColumn *names = ARENA_NEW(arena, PredictionColumn, meta->outputs);
     PredictionColumn *labels = ARENA_NEW(arena, PredictionColumn, meta->outputs);
     PredictionColumn *probabilities = ARENA_NEW(arena, PredictionColumn, meta->outputs);

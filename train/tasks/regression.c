@@ -22,8 +22,9 @@ static bool build_loss(Builder *builder, const ModelOutput *output, Error *err)
 }
 
 static int predict(PredictionColumn **fields, Arena *arena, const WeightsMeta *meta,
-                   const float *outputs)
+                   const float *outputs, int64_t top)
 {
+    (void)top;
     *fields = ARENA_NEW(arena, PredictionColumn, meta->outputs);
     for (int i = 0; i < meta->outputs; i++)
         (*fields)[i] = (PredictionColumn){meta->class_names ? class_name(arena, meta, i)

@@ -79,9 +79,9 @@ typedef struct Task {
     const char
         *predict_options;  /* optional: those of the command's that it heeds, between spaces */
     bool predicts_in_fp32; /* as for one row, casting the weights costs more than the matmuls */
-    /* Makes columns of a sample's outputs, and gives their count. */
+    /* Makes columns of a sample's outputs, and gives their count. `top` is --top, or 0. */
     int (*predict)(PredictionColumn **fields, Arena *arena, const WeightsMeta *meta,
-                   const float *outputs);
+                   const float *outputs, int64_t top);
     const struct Prompting *prompting;
     const char *peft_type; /* optional: the task_type of a language model's adapter in peft */
 } Task;

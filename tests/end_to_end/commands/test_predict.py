@@ -199,3 +199,13 @@ def test_eval_prints_top_5_and_each_class(lockstep):
     expected = [[*(f"{c[key]:.4f}" for key in keys), "2", c["class"]] for c in score["classes"]]
     assert [line.split() for line in lines] == expected
     assert len(lines) == len(names)
+
+
+def test_top_lists_the_likeliest_classes(lockstep, trained):
+    folder = photos(lockstep, each=1)
+    for top in 2, 9:
+        for entry in lockstep.predict(trained, folder, "--top", top):
+            odds = np.exp(entry["outputs"])
+            order = np.argsort(-odds)[:top]
+            assert entry["classes"] == [CLASSES[c] for c in order]
+            assert entry["probabilities"] == pytest.approx(odds[order] / odds.sum())

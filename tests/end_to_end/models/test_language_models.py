@@ -288,4 +288,4 @@ def test_prompts_are_told_from_files_and_answered_in_utf8(lockstep):
 def test_an_image_model_takes_no_options_of_text(lockstep):
     run = lockstep.run(small())
     samples = lockstep.array(np.zeros((1, 8, 8, 3), "u1"))
-    assert "--top" in lockstep("predict", run.folder, samples, "--top", 3, status=2).stderr
+    assert "--top-k" in lockstep("predict", run.folder, samples, "--top-k", 3, status=2).stderr
