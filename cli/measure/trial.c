@@ -158,7 +158,7 @@ static bool has_ended(Trial *trial)
         has_succeeded = !*sent.message;
     }
     if (has_succeeded)
-        trial->ending = (Ending){STATUS_DONE};
+        trial->ending = (Ending){.status = STATUS_DONE};
     if (has_exited && worker)
         worker_forget(worker);
     return has_exited || has_succeeded;

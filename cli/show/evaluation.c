@@ -133,8 +133,9 @@ static void append_metric(MetricsText *line, const Metric *metric, double value,
             append(line, short_text(", %s undefined", metric->words).text);
         return;
     }
-    bool is_huge = !(fabs(value) < 1e6) && metric->huge_phrase;
-    const char *phrase = is_huge ? metric->huge_phrase : metric->phrase;
+    bool is_extreme = !(fabs(value) < 1e6) || (value != 0 && fabs(value) < 1e-3);
+    const char *phrase =
+        is_extreme && metric->extreme_phrase ? metric->extreme_phrase : metric->phrase;
     append(line, short_text(phrase, metric->is_fraction ? 100 * value : value).text);
 }
 

@@ -113,6 +113,12 @@ const char *list_text(Arena *arena, const char *const *texts, int64_t count)
     return text;
 }
 
+ShortText figure_text(double figure)
+{
+    bool is_moderate = figure == 0 || (fabs(figure) >= 1e-3 && fabs(figure) < 1e6);
+    return short_text(is_moderate ? "%.4f" : "%.3e", figure);
+}
+
 ShortText rate_text(double rate)
 {
     return rate < 100 ? short_text("%.3g", rate) : count_text(llround(rate));

@@ -55,6 +55,8 @@ void output_notes(FILE *out, const Notes *notes);
 /* "joy; love", for one cell of a table. */
 const char *list_text(Arena *arena, const char *const *texts, int64_t count);
 
+/* A loss or a score: "0.3442", "1.547e-04" */
+ShortText figure_text(double figure);
 /* "0.512", "25.3", "6,019" */
 ShortText rate_text(double rate);
 /* "25.3 MFLOP" */

@@ -88,9 +88,9 @@ void progress_step(Progress *progress, const StepState *state, double seconds)
     Count count = finest_count(progress->job, state);
     double rate = (double)(count.amount - progress->first_count) / fmax(seconds, 1e-9);
     char text[512];
-    snprintf(text, sizeof text, "step %s/%s  loss %.4f  %s %s/s  %s left",
-             count_text(state->steps).text, count_text(timeline->steps).text, progress->loss,
-             count_text(llround(rate)).text, count.name,
+    snprintf(text, sizeof text, "step %s/%s  loss %s  %s %s/s  %s left",
+             count_text(state->steps).text, count_text(timeline->steps).text,
+             figure_text(progress->loss).text, count_text(llround(rate)).text, count.name,
              clock_text((double)(timeline->steps - state->steps) / steps_per_second).text);
     if (progress->is_terminal)
         progress_draw_bar(progress, (double)state->steps / (double)timeline->steps, text);

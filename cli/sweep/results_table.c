@@ -32,12 +32,9 @@ static Row heading(Arena *arena, const Ranking *ranking)
     return row;
 }
 
-static const char *figure_text(Arena *arena, double figure)
+static const char *figure_cell(Arena *arena, double figure)
 {
-    if (!isfinite(figure))
-        return "-";
-    bool is_moderate = figure == 0 || (fabs(figure) >= 1e-3 && fabs(figure) < 1e5);
-    return arena_format(arena, is_moderate ? "%.4f" : "%.3e", figure);
+    return isfinite(figure) ? arena_format(arena, "%s", figure_text(figure).text) : "-";
 }
 
 static Row setting_row(Arena *arena, const Ranking *ranking, int rank)
@@ -48,9 +45,9 @@ static Row setting_row(Arena *arena, const Ranking *ranking, int rank)
     ADD_CELL(arena, row, "%s", setting->scored ? count_text(rank + 1).text : "-");
     for (int i = 0; i < ranking->key_count; i++)
         ADD_CELL(arena, row, "%s", setting->values[i]);
-    ADD_CELL(arena, row, "%s", figure_text(arena, setting->mean));
+    ADD_CELL(arena, row, "%s", figure_cell(arena, setting->mean));
     if (manifest->repeats > 1) {
-        ADD_CELL(arena, row, "%s", figure_text(arena, setting->spread));
+        ADD_CELL(arena, row, "%s", figure_cell(arena, setting->spread));
         ADD_CELL(arena, row, "%d", setting->scored);
     }
     if (setting->round >= 0 && setting->round < manifest->rungs && !setting->is_broken)

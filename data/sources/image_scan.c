@@ -211,6 +211,10 @@ static void *examine_files(void *argument)
 bool folder_scan(FolderScan *found, const char *root, Error *err)
 {
     *found = (FolderScan){0};
+    struct stat status;
+    if (stat(root, &status) == 0 && S_ISREG(status.st_mode))
+        return refuse(err, "it is a file; name a folder of images, or for a list of them use "
+                           "format: table");
     if (!find_names(found, root, err))
         return false;
     Examination job = {found, open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC), .err = err};

@@ -98,8 +98,9 @@ static bool refuse_absent(const char *column, Texts names, Error *err)
     const char *nearest = nearest_word(column, all);
     if (nearest)
         error_append(err, "the nearest is %s", word_quoted(nearest).text);
-    return fail_remedy(err, "give the name, or the number from 0, of one that it has: %s",
-                       words_joined(&arena, listed));
+    return fail_remedy(
+        err, "in data.columns, give the name, or the number from 0, of one that it has: %s",
+        words_joined(&arena, listed));
 }
 
 /* Of several that differ only in case or spacing, the one that is spelled the same. */

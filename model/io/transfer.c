@@ -196,9 +196,8 @@ static bool transfer_head(bool *is_settled, Snapshot *snapshot, Transfer *transf
 
     const char *reason = has_class_rows ? class_difference(transfer) : NULL;
     if (stored_rows != outputs)
-        reason =
-            arena_format(&transfer->arena, "it has %" PRId64 " outputs and the weights %" PRId64,
-                         outputs, stored_rows);
+        reason = arena_format(&transfer->arena, "it has %s and the weights %" PRId64,
+                              counted(outputs, "output").text, stored_rows);
     *is_settled = reason && may_be_new;
     if (*is_settled)
         return start_head_anew(transfer, reason, err);

@@ -74,7 +74,10 @@ static bool refuse_unknown(const Sequence *sequence, const char *name, Error *er
         return fail_remedy(err, "did you mean %s?", nearest);
     if (sequence->is_in_block)
         return fail_remedy(err, "a block sees only its own layers, and its `inputs`");
-    return fail_remedy(err, "give one that `name`, outside any other repeat, residual or block");
+    return fail_remedy(err,
+                       "give a layer above this one `name: %s`; a name within another repeat, "
+                       "residual or block is not seen",
+                       name);
 }
 
 /* Finds the `count` layers that this one reads. */

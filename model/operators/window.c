@@ -14,7 +14,8 @@ bool window_fits(const Window *window, Shape x, Error *err)
     if (slack(window, x, 0) < 0 || slack(window, x, 1) < 0)
         return refuse(err,
                       "a %dx%d kernel does not fit its %" PRId64 "x%" PRId64
-                      " input; use a smaller kernel, more padding, or less pooling before it",
+                      " input; use larger images, or a smaller kernel, more padding or less "
+                      "pooling before it",
                       window->size[0], window->size[1], x.dims[1], x.dims[2]);
     return true;
 }

@@ -153,8 +153,19 @@ static void check_idle_devices(Job *job)
         warnings_add(&job->warnings, "%s", idling);
 }
 
+/* As Keras's models of classes end. It trains, but badly, so nothing else would show it. */
+static void check_last_layer(Job *job)
+{
+    const Model *model = &job->model;
+    if (job->task->targets->label_kind != LABELS_NUMBERS && model->layer_count &&
+        strcmp(model->layers[model->layer_count - 1].kind, "sigmoid") == 0)
+        warnings_add(&job->warnings, "the last layer is a sigmoid, but the loss takes logits and "
+                                     "makes probabilities of them itself; remove that layer");
+}
+
 void advise(Job *job)
 {
+    check_last_layer(job);
     if (job->task->advise)
         job->task->advise(job);
     note_idle_devices(job);

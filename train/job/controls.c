@@ -25,6 +25,11 @@ static void note_layer_decay(Job *job)
 {
     double decay = job->recipe.lr.layer_decay;
     int depth = job->optimizer.head_depth;
+    if (!depth) {
+        notes_add(&job->notes, "layers",
+                  "lr.layer_decay changes nothing, as only the head has weights");
+        return;
+    }
     notes_add(&job->notes, "layers", "lr x %g for each of %s below the head, down to x %.3g", decay,
               counted(depth, "block").text, portable_pow(decay, depth));
 }

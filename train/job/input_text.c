@@ -318,7 +318,8 @@ static bool check_source(const Recipe *recipe, Arena *arena, Error *err)
                                "the task %s has no classes; remove this key", task->name);
     return modality == &token_modality || modality == &chat_modality ||
            settings_refuse(err, &data->origin, "format",
-                           "%s learns from text; use text, tokens or synthetic_tokens", type);
+                           "%s learns from text; use text, table, tokens or synthetic_tokens",
+                           type);
 }
 
 const InputSetup text_input = {check_source, request_text, resolve_from_data, model_key,

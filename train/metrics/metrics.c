@@ -30,7 +30,7 @@ const Metric loss_metric = {
     .follows_loss = true,
     .prominence = SHOWN_EVERYWHERE,
     .phrase = "loss %.4f",
-    .huge_phrase = "loss %.4g",
+    .extreme_phrase = "loss %.4g",
 };
 
 static double accuracy(const Totals *totals)

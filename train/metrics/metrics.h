@@ -78,9 +78,9 @@ typedef struct Metric {
         needs_predictions; /* so only an evaluation has it, and only within MAX_PREDICTED_OUTPUTS */
 
     Prominence prominence;
-    const char *phrase;      /* a printf format, for its part of a line */
-    const char *huge_phrase; /* optional: the same from a million up */
-    int64_t min_outputs;     /* a line leaves it out for a model with fewer */
+    const char *phrase;         /* a printf format, for its part of a line */
+    const char *extreme_phrase; /* optional: the same below a thousandth and from a million up */
+    int64_t min_outputs;        /* a line leaves it out for a model with fewer */
     bool is_for_binary; /* and for a choice among more than two classes, where accuracy says enough
                          */
     /* Optional: a report leaves out its chart for runs that log this other metric. */

@@ -71,7 +71,7 @@ const Metric r2_metric = {
     .higher_is_better = true,
     .prominence = SHOWN_IN_REPORTS,
     .phrase = ", R2 %.4f",
-    .huge_phrase = ", R2 %.4g",
+    .extreme_phrase = ", R2 %.4g",
 };
 
 static double output_pearson(OutputErrors errors)

@@ -157,3 +157,39 @@ def test_gpus_without_a_micro_batch_head_the_plan(lockstep, batch, override, eff
     busy = gpus.plan(recipe, *override.split())
     assert busy["shards_per_device"] == [1] * 8
     assert "idle" not in [note["subject"] for note in busy["notes"]]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "offered", "withheld"),
+    [
+        (["model.depht=18"], "layers", "depth"),
+        (["model={type: resnet, depht: 18}"], "did you mean depth?", "hidden_size"),
+        (["optimizer={type: sgd, beta: 1}"], "momentum", "betas"),
+        (["optimizer.momentun=1"], "betas", "momentum"),
+        (["momentum=0.9"], "optimizer", "optimizer.momentum"),
+        (["data={format: table, columns: {text: a, label: b}, zz: 1}"], "tokenizer", "augment"),
+        (["data={format: table, columns: {image: a, label: b}, zz: 1}"], "augment", "tokenizer"),
+        (["optimizer={type: sdg, momentun: 1}"], "did you mean momentum?", "optimizer.type"),
+    ],
+)
+def test_an_unknown_key_suggests_only_keys_that_apply(lockstep, mistake, offered, withheld):
+    message = lockstep.refusal(small(), *mistake)
+    assert offered in message
+    assert withheld not in message
+
+
+def test_a_last_sigmoid_is_a_warning(lockstep):
+    assert "takes logits" in sound(lockstep, "model.layers=[flatten, linear: 4, sigmoid]")
+
+
+def test_a_small_loss_keeps_its_digits(lockstep):
+    inputs = np.zeros((8, 1), "f4")
+    data = lockstep.arrays(train=(inputs, inputs + 2e-3), valid=(inputs, inputs + 2e-3))
+    recipe = plain(data, [{"linear": {"features": 1, "bias": False}}], loss={"type": "mse"})
+    result = lockstep.run(recipe).result
+    assert "loss 4.000e-06" in result.stderr
+    assert result.stdout.count("loss 4e-06") == 2
+
+
+def test_a_list_of_images_is_no_image_folder(lockstep):
+    assert "format: table" in lockstep.refusal(on_photos(lockstep.file(b"a.jpg,cat", ".csv")))
