@@ -199,6 +199,7 @@ typedef struct EvalRequest {
     const int64_t *class_samples;
     int64_t counted_samples;
     const char *features;
+    const char *target_scales;
 } EvalRequest;
 
 typedef struct DataRequest {
@@ -250,6 +251,20 @@ const char *dataset_sample_name(Arena *arena, const Dataset *dataset, Split spli
 /* The format of such samples, without any: the fields "labels", i32[samples], and "inputs",
  * [samples, ...sample]. `scale` and `shift` are for the caller to set. */
 SampleFormat dataset_unlabelled_format(Shape sample);
+
+/* The model learns (value - mean) / std of each target. Zeroed for none. */
+typedef struct TargetScales {
+    Numbers mean, std;
+} TargetScales;
+
+#define TARGETS_ARE_STANDARDISED                                                                \
+    "targets are standardised, so the loss is too; other metrics and predictions are in their " \
+    "own units"
+
+/* Of the samples that are trained on. */
+TargetScales dataset_fit_target_scales(Arena *arena, const Dataset *dataset);
+/* For every split, in place of any that it had. No other thread may use the data set meanwhile. */
+void dataset_scale_targets(Dataset *dataset, TargetScales scales);
 
 /* Where the model learns standardised targets, gives rows of its outputs their own units again.
  * With `values`, they are the split's first rows, and that gets their true targets. */

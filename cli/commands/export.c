@@ -4,6 +4,7 @@
 #include "cli/show/output.h"
 #include "model/io/config.h"
 #include "model/io/merge.h"
+#include "train/job/target_scales.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -73,6 +74,8 @@ static bool export_run(Job *job, Snapshot *snapshot, const Arguments *arguments,
         return false;
     if (job->model.has_lora && !job->skips_base)
         merge_adapters(&job->model, snapshot);
+    if (!target_scales_fold(snapshot, &job->model, err))
+        return fail_within(err, "%s", arguments->subject);
     const Exporter *exporter = choose_exporter(job, arguments);
     ExportRequest request = {job, snapshot, arguments->subject, arguments->option[OPTION_FOR]};
     Staging staging;

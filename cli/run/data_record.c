@@ -3,6 +3,7 @@
 #include "cli/run/location.h"
 #include "cli/run/saved.h"
 #include "cli/show/output.h"
+#include "train/job/target_scales.h"
 
 #include <string.h>
 
@@ -52,6 +53,9 @@ bool data_record_write(const Folder *folder, const Job *job, bool from_checkpoin
     const char *features = data->features;
     if (features && !file_replace(folder_path(folder->path, FILE_FEATURES).text,
                                   (Bytes){features, strlen(features)}, err))
+        return false;
+    const char *scales = job->model.meta.target_scales;
+    if (scales && !folder_write(folder, FILE_TARGET_SCALES, (Bytes){scales, strlen(scales)}, err))
         return false;
     bool is_balanced = job->recipe.loss.class_weights.count == SETTING_BALANCED;
     const JsonMember members[] = {

@@ -4,8 +4,6 @@
 #include "cli/run/folder.h"
 #include "train/job/job.h"
 
-#define FILE_DATA "data.json"
-
 /* A run that goes on from a checkpoint keeps the record that it has. */
 bool data_record_write(const Folder *folder, const Job *job, bool from_checkpoint, Error *err);
 

@@ -27,6 +27,7 @@ static void recall_training_set(EvalRequest *evaluating, Arena *arena, const cha
     evaluating->outputs = trained->outputs;
     data_record_recall_counts(evaluating, arena, folder);
     evaluating->features = trained->features;
+    evaluating->target_scales = trained->target_scales;
     if (!trained->class_names)
         return;
     if (evaluating->classes != trained->class_count)

@@ -258,9 +258,7 @@ static bool fit(Samples *samples, const int32_t *kept, int64_t count, const Open
 
     note_features(notes, features, is_inherited);
     if (samples->target_scales.count)
-        notes_add(notes, "input",
-                  "targets are standardised, so the loss is too; other metrics and predictions are "
-                  "in their own units");
+        notes_add(notes, "input", TARGETS_ARE_STANDARDISED);
     return true;
 }
 

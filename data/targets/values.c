@@ -2,8 +2,8 @@
 #include "data/augment/augment.h"
 #include "data/dataset_private.h"
 #include "data/sources/array.h"
+#include "data/table/feature_column.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -66,26 +66,39 @@ static bool complete(Samples *samples, const DataRequest *request, Error *err)
     return true;
 }
 
-/* A head starts near 0, and a rate for fine-tuning does not take it far. A table of features
- * standardises its own targets. */
-static void warn_of_large_targets(const Samples *train, const DataRequest *request)
+TargetScales dataset_fit_target_scales(Arena *arena, const Dataset *dataset)
 {
-    enum { LARGE = 30 };
-    int64_t count = train->count * train->value_count;
-    double sum = 0;
-    for (int64_t i = 0; train->rows && !train->features && i < count; i++)
-        sum += fabsf(train->values[i]);
-    if (sum > LARGE * (double)count && request->warnings && !request->evaluating)
-        warnings_add(request->warnings,
-                     "the targets average %.3g in size, which a model that starts near 0 is slow "
-                     "to reach; scale them to about 1",
-                     sum / (double)count);
+    const View *kept = &dataset->views[SPLIT_TRAIN];
+    const Samples *samples = kept->samples;
+    int width = (int)samples->value_count;
+    TargetScales scales = {{width, ARENA_NEW(arena, double, width)},
+                           {width, ARENA_NEW(arena, double, width)}};
+    ScratchArena scratch = {0};
+    FeatureColumn column = {.cells = ARENA_NEW(&scratch, double, samples->count)};
+    for (int j = 0; j < width; j++) {
+        for (int64_t i = 0; i < samples->count; i++)
+            column.cells[i] = samples->values[i * width + j];
+        Feature fitted = {0};
+        feature_column_fit_numbers(&fitted, &column,
+                                   (Kept){kept->indices, dataset->info.samples[SPLIT_TRAIN]});
+        scales.mean.values[j] = fitted.mean;
+        scales.std.values[j] = fitted.std;
+    }
+    return scales;
+}
+
+void dataset_scale_targets(Dataset *dataset, TargetScales scales)
+{
+    Features each = {scales.mean.count, ARENA_NEW(&dataset->arena, Feature, scales.mean.count)};
+    for (int j = 0; j < each.count; j++)
+        each.items[j] = (Feature){.mean = scales.mean.values[j], .std = scales.std.values[j]};
+    for (Split split = 0; split < SPLIT_COUNT; split++)
+        dataset->stored[split].target_scales = each;
 }
 
 static bool describe(Dataset *dataset, const DataRequest *request, Error *err)
 {
-    (void)err;
-    warn_of_large_targets(&dataset->stored[SPLIT_TRAIN], request);
+    (void)request, (void)err;
     SampleFormat *format = &dataset->info.format;
     format->values = dataset->stored[SPLIT_TRAIN].value_count;
     dataset->info.class_names = dataset->stored[SPLIT_TRAIN].class_names;

@@ -192,6 +192,10 @@ bool pretrained_read_head(WeightsMeta *meta, Arena *arena, const ModelSettings *
         return false;
     if (config)
         meta->outputs = config_head(config).outputs;
+    WeightsMeta own;
+    if (!weights_meta_parse(&own, arena, &stored, err))
+        return false;
+    meta->target_scales = own.target_scales;
     if (!meta->outputs)
         *meta = (WeightsMeta){.input = meta->input};
     return (meta->outputs >= meta->class_count && meta->outputs <= MAX_COLUMNS) ||

@@ -32,6 +32,8 @@ const char *weights_meta_text(Arena *arena, const WeightsMeta *meta)
         json_object_set_new(value, "bit_depth", json_integer(meta->bit_depth));
     if (meta->features)
         json_object_set_new(value, "features", json_loads(meta->features, 0, NULL));
+    if (meta->target_scales)
+        json_object_set_new(value, "target_scales", json_loads(meta->target_scales, 0, NULL));
     if (meta->model)
         json_object_set_new(value, "model", json_loads(meta->model, 0, NULL));
     if (meta->base)
@@ -96,6 +98,8 @@ static bool read_own(WeightsMeta *meta, Arena *arena, const char *text, Error *e
     read_preprocessing(meta, arena, value);
     const json_t *model = json_object_get(value, "model");
     meta->model = json_is_object(model) ? json_exact_text(arena, model) : NULL;
+    const json_t *scales = json_object_get(value, "target_scales");
+    meta->target_scales = json_is_object(scales) ? json_exact_text(arena, scales) : NULL;
     meta->base = read_word(arena, json_object_get(value, "base"));
     meta->class_count = (int64_t)json_array_size(names);
     const char **copies = ARENA_NEW(arena, const char *, meta->class_count);

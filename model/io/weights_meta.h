@@ -17,10 +17,11 @@ typedef struct WeightsMeta {
     const char *resize;
     double crop_fraction;
     const char *interpolation;
-    int64_t bit_depth;    /* in use in 16-bit pixels, if fewer than all */
-    const char *features; /* as JSON, how a table's columns become the input */
-    const char *model;    /* as JSON, the recipe's keys of a model that its tensors do not tell */
-    const char *base;     /* of LoRA's adapters: the fingerprint of the weights that they go with */
+    int64_t bit_depth;         /* in use in 16-bit pixels, if fewer than all */
+    const char *features;      /* as JSON, how a table's columns become the input */
+    const char *target_scales; /* as JSON; see train/job/target_scales.h */
+    const char *model; /* as JSON, the recipe's keys of a model that its tensors do not tell */
+    const char *base;  /* of LoRA's adapters: the fingerprint of the weights that they go with */
 } WeightsMeta;
 
 /* As JSON, for the metadata key WEIGHTS_META_KEY. */

@@ -10,6 +10,7 @@
 #include "train/job/memory_check.h"
 #include "train/job/plausible.h"
 #include "train/job/precision.h"
+#include "train/job/target_scales.h"
 #include "train/tasks/loss.h"
 
 #include <inttypes.h>
@@ -341,7 +342,7 @@ bool job_open(Job *job, Error *err)
     Recipe *recipe = &job->recipe;
     placement_leave_out_idle(&job->placement, &recipe->parallel,
                              batch_micro_batches(&recipe->batch));
-    if (!prepare_training(job, err))
+    if (!prepare_training(job, err) || !target_scales_choose(job, err))
         return false;
     if (!job->evaluating && !check_best_by_is_known(job, err))
         return false;
@@ -374,7 +375,8 @@ bool job_open_trained(Job *job, const WeightsMeta *meta, Texts paths, Error *err
     placement_warn_of_shared_cores(&job->placement, &job->warnings);
     DatasetInfo data = {0};
     return job_input(job)->open_unlabelled(&data, job, meta, paths, err) &&
-           compile_model(job, &data, meta->outputs, err);
+           compile_model(job, &data, meta->outputs, err) &&
+           target_scales_apply(job, meta->target_scales, err);
 }
 
 Variation job_variation(const Job *job)

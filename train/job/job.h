@@ -7,6 +7,8 @@
 #include "train/job/placement.h"
 #include "train/tasks/task.h"
 
+#define FILE_DATA "data.json" /* in a run folder once the run has begun */
+
 /* Choices of train.precision that job_place replaces with a Precision. */
 enum { PRECISION_AUTO = PRECISION_FP16 + 1, PRECISION_MIXED };
 
