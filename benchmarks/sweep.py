@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from benchmarks.machine import BINARY, KEEP_MEMORY, ROOT
@@ -43,17 +44,19 @@ def sweep(folder: Path, *overrides: str) -> float:
         return max(float(row["valid_accuracy"]) for row in csv.DictReader(results))
 
 
+def peer_trial(folder: Path, values: tuple[float, ...]) -> float:
+    """The venv has no bytecode, and compiling PyTorch's would take most of a trial."""
+    variables = KEEP_MEMORY | {"PYTHONPYCACHEPREFIX": str(folder.parent / "bytecode")}
+    python = ["env", "-u", "PYTHONDONTWRITEBYTECODE", *map("=".join, variables.items())]
+    script = Path(__file__).with_name("peer_sweep.py")
+    words = [*map(str, values), str(EPOCHS)]
+    folder.mkdir(exist_ok=True)
+    return float(output_of(*python, sys.executable, script, DATA, *words, folder / "-".join(words)))
+
+
 def peer_sweep(folder: Path) -> float:
-    python = ["env", *map("=".join, KEEP_MEMORY.items()), sys.executable]
-
-    def trial(values: tuple[float, ...]) -> float:
-        words = [*map(str, values), str(EPOCHS)]
-        script = Path(__file__).with_name("peer_sweep.py")
-        return float(output_of(*python, script, DATA, *words, folder / "-".join(words)))
-
-    folder.mkdir()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return max(pool.map(trial, itertools.product(*GRID.values())))
+        return max(pool.map(partial(peer_trial, folder), itertools.product(*GRID.values())))
 
 
 def disk(folder: Path) -> str:
@@ -65,6 +68,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="lockstep-sweep-") as name:
         scratch = Path(name)
         sweep(scratch / "kept", "train.keep_checkpoints=2")
+        peer_trial(scratch / "warm-up", (512, 1e-3, 1))
         seconds, ratios = [], []
         for pair in range(PAIRS):
             start = time.perf_counter()

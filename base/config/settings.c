@@ -169,7 +169,7 @@ static const void *read_choices(Arena *arena, const Section *section, const Item
     Error ignored;
     if (!section->field_count || !section->fields->choices)
         return NULL;
-    if (item_given(map))
+    if (map)
         map = spell_out(section, map, arena);
     Origin *settings = arena_allocate(arena, section->size);
     *settings = (Origin){map, "", map && map->kind == ITEM_MAP};

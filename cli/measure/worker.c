@@ -13,15 +13,18 @@
 static const double poll_seconds = 0.002;
 
 /* The pipe never blocks, and a worker dies with its parent. */
-static void receive(void *buffer, size_t bytes, int orders)
+static bool receive(void *buffer, size_t bytes, int orders, Error *err)
 {
     for (size_t received = 0; received < bytes;) {
         ssize_t more = file_read(orders, (char *)buffer + received, bytes - received);
+        if (more < 0 && errno == EBADF)
+            return fail(err, "a trial's process did not inherit its pipe; use fewer devices");
         if (more > 0)
             received += more;
         else
             system_sleep(poll_seconds);
     }
+    return true;
 }
 
 static bool redirect_output(const char *log, Error *err)
@@ -39,17 +42,19 @@ static int serve(Arena *arena, int orders, int errors, int (*command)(int count,
 {
     for (;;) {
         uint32_t size;
-        receive(&size, sizeof size, orders);
+        Error err;
+        if (!receive(&size, sizeof size, orders, &err))
+            return command_fail(&err);
         if (!size)
             return STATUS_DONE;
         char *log = ARENA_NEW(arena, char, size + 1);
-        receive(log, size, orders);
+        if (!receive(log, size, orders, &err))
+            return command_fail(&err);
         char **words = NULL;
         int count = 0;
         for (char *word = log + strlen(log) + 1; word < log + size; word += strlen(word) + 1)
             ARENA_APPEND(arena, words, count, word);
         ARENA_APPEND(arena, words, count, NULL);
-        Error err;
         int status = redirect_output(log, &err) ? command(count - 1, words) : command_fail(&err);
         if (status != STATUS_DONE || write(errors, &(Error){0}, sizeof(Error)) < 0)
             return status;

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum { STATUS_SIGNALLED = 128, STREAMS = 3, MOST_INHERITED = 64 };
+enum { STATUS_SIGNALLED = 128, STREAMS = 3, MOST_INHERITED = 1024 };
 
 /* The C library must not expand wildcards: an argument may be a pattern or a text. */
 int _dowildcard = 0; // NOLINT(bugprone-reserved-identifier)
