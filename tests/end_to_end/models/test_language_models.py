@@ -154,7 +154,8 @@ def test_weights_that_cannot_be_used_are_explained(lockstep):
     run = lockstep.run(recipe)
     untyped = recipe | {"model": {"weights": str(run.folder)}}
     assert_mentions(
-        lockstep.refusal(untyped, "model.hidden_size=16"), "roberta or bert, and it is gpt2"
+        lockstep.refusal(untyped, "model.hidden_size=16"),
+        "roberta, bert, llama, qwen2 or qwen3, and it is gpt2",
     )
     llama = with_config(lockstep, run, model_type="llama")
     assert_mentions(lockstep.refusal(untyped, f"model.weights={llama}"), "llama", "gpt2")
