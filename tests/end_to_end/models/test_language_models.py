@@ -157,8 +157,8 @@ def test_weights_that_cannot_be_used_are_explained(lockstep):
         lockstep.refusal(untyped, "model.hidden_size=16"),
         "roberta, bert, llama, qwen2 or qwen3, and it is gpt2",
     )
-    llama = with_config(lockstep, run, model_type="llama")
-    assert_mentions(lockstep.refusal(untyped, f"model.weights={llama}"), "llama", "gpt2")
+    mamba = with_config(lockstep, run, model_type="mamba")
+    assert_mentions(lockstep.refusal(untyped, f"model.weights={mamba}"), "mamba", "gpt2")
 
     shutil.rmtree(lockstep.folder / "cache")
     for mistyped in [recipe, untyped]:
