@@ -64,10 +64,14 @@ def train_peer(arguments: argparse.Namespace, weights: str, scratch: Path) -> di
     ids = tokenizer(texts, truncation=True)["input_ids"]
     transformers.set_seed(arguments.seed)
     problem = "multi_label_classification" if corpus.is_multilabel else None
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        weights, num_labels=len(classes), problem_type=problem
+    )
+    if corpus.is_multilabel:  # as Lockstep starts it
+        log_odds = np.log((sets.sum(0) + 1) / ((~sets).sum(0) + 1))
+        model.classifier.bias.data = model.classifier.bias.new_tensor(log_odds)
     trainer = transformers.Trainer(
-        transformers.AutoModelForSequenceClassification.from_pretrained(
-            weights, num_labels=len(classes), problem_type=problem
-        ),
+        model,
         transformers.TrainingArguments(
             scratch / "peer",
             num_train_epochs=arguments.epochs,

@@ -6,6 +6,7 @@ and the head runs on the answers alone.
 
 import argparse
 import json
+import math
 import random
 from collections.abc import Iterator
 from pathlib import Path
@@ -63,6 +64,13 @@ class Peer:
             yield loss / count
 
 
+def factor(step: int, warmup: int, steps: int) -> float:
+    """As in Lockstep. transformers' own schedule spends its first step at a rate of 0."""
+    if step < warmup:
+        return (step + 1) / warmup
+    return (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
+
+
 def train(peer: Peer, recipe: Any, samples: list[Sample], run: Path) -> None:
     steps, batch = int(recipe["train"]["duration"].split()[0]), recipe["batch"]["global"]
     weights = [weight for weight in peer.model.parameters() if weight.requires_grad]
@@ -71,7 +79,7 @@ def train(peer: Peer, recipe: Any, samples: list[Sample], run: Path) -> None:
         weights, float(recipe["lr"]["base"]), weight_decay=decay, fused=True
     )
     warmup = round(steps * float(recipe["lr"]["warmup"].rstrip("%")) / 100)
-    schedule = transformers.get_cosine_schedule_with_warmup(optimizer, warmup, steps)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda i: factor(i, warmup, steps))
     random.Random(0).shuffle(samples)
     start, tokens = perf_counter(), 0
     with (run / "metrics.jsonl").open("w", buffering=1) as log:

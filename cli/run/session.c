@@ -63,6 +63,17 @@ bool session_place(Job *job, const char *recipe, const Arguments *arguments, Pro
            job_place(job, document, err) && (!sweep || sweep_set_aside(job, sweep, err));
 }
 
+/* A head that the pretrained weights have replaces this. */
+static void start_head_bias(Snapshot *snapshot, const Job *job)
+{
+    const Model *model = &job->model;
+    if (!job->task->head_bias || !job->dataset || !model->head.count)
+        return;
+    const Weight *bias = &model->weights[model->head.first + model->head.count - 1];
+    for (int64_t i = 0; bias->shape.rank == 1 && i < bias->shape.dims[0]; i++)
+        snapshot_store(snapshot, model, bias, (Range){i, 1}, &(float){job->task->head_bias(job, i)});
+}
+
 bool session_start_weights(Snapshot *snapshot, Job *job, Error *err)
 {
     const ModelSettings *model = &job->recipe.model;
@@ -75,6 +86,7 @@ bool session_start_weights(Snapshot *snapshot, Job *job, Error *err)
     snapshot_initialize(snapshot, &job->model, job->model.pooler, job->recipe.seed);
     if (job->model.has_lora)
         snapshot_initialize_trained(snapshot, &job->model, job->recipe.seed);
+    start_head_bias(snapshot, job);
     if (downloads_restore_weights(job, err) &&
         transfer_load(snapshot, &job->model, model, job->is_pretrained, &job->notes, &job->warnings,
                       err))

@@ -42,6 +42,7 @@ static const Tolerances *const exceptions[KERNEL_COUNT] = {
     [KERNEL_CONV_INPUT_GRADIENT] = &matmul,
     [KERNEL_CONV_WEIGHT_GRADIENT] = &matmul,
     [KERNEL_MATMUL] = &matmul,
+    [KERNEL_MATVEC] = &matmul,
     [KERNEL_ATTENTION] = &chained,
     [KERNEL_ATTENTION_GRADIENT] = &chained,
     [KERNEL_VOCABULARY_LOSS] = &chained,

@@ -43,6 +43,21 @@ static bool build_loss(Builder *builder, const ModelOutput *output, Error *err)
     return true;
 }
 
+/* The best constant logit: the class's log-odds, as the loss weighs them. From 0, fine-tuning would
+ * spend the pretrained features on learning that most classes are rare. */
+static float head_bias(const Job *job, int64_t output)
+{
+    const DatasetInfo *data = dataset_info(job->dataset);
+    Numbers weights = job->recipe.loss.class_weights;
+    if (!data->class_samples || output >= data->classes || weights.count == SETTING_BALANCED)
+        return 0;
+    double positives = (double)data->class_samples[output];
+    double negatives = (double)data->counted_samples - positives;
+    if (weights.count)
+        positives *= weights.values[output];
+    return (float)portable_log((positives + 1) / (negatives + 1));
+}
+
 /* The classes whose probability is above one half. */
 static int predict(PredictionColumn **fields, Arena *arena, const WeightsMeta *meta,
                    const float *logits, int64_t top)
@@ -77,6 +92,7 @@ const Task multilabel_task = {
     .metrics = (const Metric *const[]){&loss_metric, &accuracy_metric, &auroc_metric, &f1_metric,
                                        &f1_micro_metric, NULL},
     .lists_classes = true,
+    .head_bias = head_bias,
     .build_loss = build_loss,
     .predict = predict,
 };

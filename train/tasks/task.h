@@ -62,6 +62,9 @@ typedef struct Task {
     bool (*check_data)(const Job *job, Error *err);
     void (*advise)(Job *job);
 
+    /* Optional. The bias that an output of a new head starts with, on pretrained weights. */
+    float (*head_bias)(const Job *job, int64_t output);
+
     /* Adds the loss, and the sums that metrics need, to a family's output. */
     bool (*build_loss)(Builder *builder, const ModelOutput *output, Error *err);
 

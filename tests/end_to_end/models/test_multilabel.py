@@ -5,7 +5,7 @@ import csv
 import numpy as np
 import pytest
 
-from harness import assert_mentions, plain, samples, small
+from harness import assert_mentions, plain, samples, small, tensor_file
 
 START = {
     "0.weight": samples(4, [5], seed=1)[0],
@@ -96,3 +96,20 @@ def test_predict_lists_the_classes_above_one_half(lockstep):
 def test_what_is_not_a_set_of_classes_is_refused(lockstep, labels, overrides, words):
     recipe = multilabel(lockstep, train=(sets(8, 0)[0], labels))
     assert_mentions(lockstep.refusal(recipe, *overrides), *words)
+
+
+@pytest.mark.parametrize("weights", [None, [1, 2, 3, 4], "balanced"])
+def test_a_new_head_on_pretrained_weights_starts_at_the_log_odds(lockstep, weights):
+    x, y = sets(12, seed=2)
+    recipe = multilabel(lockstep, train=(x, y))
+    recipe["model"]["layers"] = [{"linear": 4}, {"linear": 4}]
+    recipe["model"]["weights"] = lockstep.file(tensor_file(START), ".safetensors")
+    recipe |= {"loss": {"class_weights": weights}, "lr": {"base": 0}}
+    odds = (y.sum(0) * (weights if isinstance(weights, list) else 1) + 1) / ((1 - y).sum(0) + 1)
+    expected = np.zeros(4) if weights == "balanced" else np.log(odds)
+    run = lockstep.run(recipe)
+    np.testing.assert_allclose(run.tensors["1.bias"], expected, atol=1e-6)
+
+    kept = run.tensors | {"1.bias": START["0.bias"]}
+    recipe["model"]["weights"] = lockstep.file(tensor_file(kept), ".safetensors")
+    np.testing.assert_array_equal(lockstep.run(recipe).tensors["1.bias"], START["0.bias"])
