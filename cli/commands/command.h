@@ -45,6 +45,7 @@ enum { STATUS_DONE, STATUS_FAILED, STATUS_WRONG_INPUT, STATUS_SIGNALLED = 128 };
 
 #define OPTION_ID(id, name, takes_value) id,
 typedef enum Option { OPTIONS(OPTION_ID) OPTION_COUNT } Option;
+_Static_assert(OPTION_COUNT <= 32, "Command.options has a bit for each");
 
 typedef struct Arguments {
     char *const *whole;  /* as main got it, for starting ranks */

@@ -71,7 +71,8 @@ static void start_head_bias(Snapshot *snapshot, const Job *job)
         return;
     const Weight *bias = &model->weights[model->head.first + model->head.count - 1];
     for (int64_t i = 0; bias->shape.rank == 1 && i < bias->shape.dims[0]; i++)
-        snapshot_store(snapshot, model, bias, (Range){i, 1}, &(float){job->task->head_bias(job, i)});
+        snapshot_store(snapshot, model, bias, (Range){i, 1},
+                       &(float){job->task->head_bias(job, i)});
 }
 
 bool session_start_weights(Snapshot *snapshot, Job *job, Error *err)
