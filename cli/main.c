@@ -191,7 +191,8 @@ static int run_command_line(int count, char **words)
 {
     ScratchArena arena = {0};
     int status = dispatch(&arena, count, words);
-    if (fflush(stdout) != 0 && status == STATUS_DONE) {
+    errno = EIO; /* for a write that failed earlier */
+    if ((fflush(stdout) != 0 || ferror(stdout)) && status == STATUS_DONE) {
         Error err;
         error_set(&err, ERROR_RUN, "cannot write the output: %s", strerror(errno));
         return command_fail(&err);

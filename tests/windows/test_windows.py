@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from jobs import MODES, Job, checkpoints, endless, on, outcome
+from run_folder.test_run_folder import shown_on_terminal
 
 from harness import BUILD, ROOT, WINE, Lockstep, Run, assert_mentions, small
 from language import language_recipe
@@ -117,6 +118,12 @@ def test_ctrl_c_saves_the_trial_of_a_sweep(lockstep):
     assert list(checkpoints(job.folder)) == [job.summary["steps"]]
 
 
+def test_progress_is_a_bar_in_a_console(lockstep):
+    """Wine draws the console on our terminal, with escapes of its own."""
+    shown = re.sub(r"\x1b\[[?\d;]*[a-zA-Z]", "", shown_on_terminal(lockstep, 100))
+    assert re.search(r"\[#+-+\] ?step ?1/10", shown)
+
+
 def test_a_second_run_finds_the_folder_locked(lockstep):
     with Job.run(lockstep, endless()) as job:
         job.advance()
@@ -146,6 +153,13 @@ def test_trials_get_their_arguments_unchanged(lockstep):
     lockstep("sweep", recipe, "seed=1,2", layers, "--out", windows_path(out) + "\\")
     found = {path.read_bytes() for path in out.glob("*/model.safetensors")}
     assert found == {lockstep.run(recipe, layers, f"seed={seed}").weights for seed in (1, 2)}
+
+
+def test_temporary_files_are_in_tmp(lockstep):
+    scratch = lockstep.fresh("scratch", make=True)  # the script makes TMP of it
+    said = lockstep("verify", lockstep.run(small()).folder, env={"TMPDIR": str(scratch)}).stderr
+    assert f"Z:{scratch}/lockstep-" in said
+    assert not list(scratch.iterdir())
 
 
 def test_the_cache_is_in_the_local_application_data(lockstep):

@@ -23,6 +23,8 @@ typedef struct WidePath {
 bool wide_path(WidePath *wide, const char *path);
 /* CreateFile for any file or folder, with no access to its contents. */
 HANDLE path_handle(const char *path, DWORD flags);
+/* win32_fail, with ENOTDIR if the path leads through a file. */
+int path_fail(const char *path);
 /* Where an open file is now. */
 bool handle_path(char path[PATH_MAX], HANDLE file);
 /* `name` within an open folder, as the functions named *at take it. NULL sets errno. */

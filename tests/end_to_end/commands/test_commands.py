@@ -92,7 +92,7 @@ def test_auto_takes_every_gpu_up_to_one_for_each_micro_batch(lockstep, gpus, tak
 
 def test_cuda_without_a_gpu_says_what_is_missing(lockstep):
     message = lockstep.refusal(small(), "parallel.backend=cuda")
-    assert re.search("libcuda|CUDA_VISIBLE_DEVICES|no CUDA back end", message)
+    assert re.search("libcuda|nvcuda|CUDA_VISIBLE_DEVICES|no CUDA back end", message)
 
 
 def test_a_driver_without_gpus(lockstep):

@@ -10,7 +10,7 @@ import time
 import pytest
 from jobs import MODES, Job, checkpoints, endless, on, outcome, rewind
 
-from harness import assert_mentions, small
+from harness import DRIVE, assert_mentions, small
 
 OFTEN = ["train.checkpoint_every=2 steps", "train.keep_checkpoints=9"]
 
@@ -47,7 +47,7 @@ def test_an_extension_does_not_start_over(lockstep):
     run, longer = lockstep.run(small()), lockstep.fresh("run")
     lockstep("resume", run.folder, "train.duration=14 steps", "--out", longer)
     parent = json.loads((longer / "parent.json").read_text())
-    assert parent == {"folder": str(run.folder), "step": 10}
+    assert parent == {"folder": f"{DRIVE}{run.folder}", "step": 10}
     rewind(longer, 0)
     assert "parent.json" in lockstep("resume", longer, status=2).stderr
 

@@ -51,7 +51,7 @@ int open(const char *path, int flags, ...)
 {
     HANDLE file = create(path, flags);
     if (file == INVALID_HANDLE_VALUE) {
-        win32_fail();
+        path_fail(path);
         if (errno == EACCES)
             errno = path_is_folder(path) && flags & (O_WRONLY | O_RDWR) ? EISDIR : EACCES;
         return -1;

@@ -24,9 +24,7 @@ DIR *opendir(const char *path)
                                          FindExSearchNameMatch, NULL, FIND_FIRST_EX_LARGE_FETCH);
     if (folder.search != INVALID_HANDLE_VALUE)
         return memcpy(MEMORY_NEW(DIR), &folder, sizeof folder);
-    win32_fail();
-    int cause = errno;
-    errno = cause == ENOENT && file_exists(path) && !path_is_folder(path) ? ENOTDIR : cause;
+    path_fail(folder_path(path, "*").text);
     return NULL;
 }
 

@@ -81,7 +81,7 @@ int mkdir(const char *path, mode_t mode)
 {
     (void)mode;
     WidePath wide;
-    return wide_path(&wide, path) && CreateDirectoryW(wide.text, NULL) ? 0 : win32_fail();
+    return wide_path(&wide, path) && CreateDirectoryW(wide.text, NULL) ? 0 : path_fail(path);
 }
 
 char *mkdtemp(char *pattern)

@@ -81,6 +81,25 @@ HANDLE path_handle(const char *path, DWORD flags)
                        FILE_FLAG_BACKUP_SEMANTICS | flags, NULL);
 }
 
+int path_fail(const char *path)
+{
+    win32_fail();
+    if (errno != ENOENT)
+        return -1;
+    char parent[PATH_MAX];
+    snprintf(parent, sizeof parent, "%s", path);
+    DWORD attributes = INVALID_FILE_ATTRIBUTES;
+    for (size_t length = SIZE_MAX;
+         attributes == INVALID_FILE_ATTRIBUTES && strlen(parent) < length;) {
+        length = strlen(parent);
+        WidePath wide;
+        if (wide_path(&wide, dirname(parent)))
+            attributes = GetFileAttributesW(wide.text);
+    }
+    errno = attributes & FILE_ATTRIBUTE_DIRECTORY ? ENOENT : ENOTDIR;
+    return -1;
+}
+
 static bool is_same_file(HANDLE one, HANDLE other)
 {
     BY_HANDLE_FILE_INFORMATION a;

@@ -69,7 +69,7 @@ int fstatat(int folder, const char *name, struct stat *status, int flags)
     bool follows = !(flags & AT_SYMLINK_NOFOLLOW);
     HANDLE file = path_handle(path, follows ? 0 : FILE_FLAG_OPEN_REPARSE_POINT);
     if (file == INVALID_HANDLE_VALUE)
-        return win32_fail();
+        return path_fail(path);
     int result = describe(status, file);
     if (result == 0 && !follows && is_link(file))
         status->st_mode = S_IFLNK;

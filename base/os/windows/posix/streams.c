@@ -4,18 +4,26 @@
 
 #include <stdarg.h>
 
-int posix_fprintf(FILE *file, const char *format, ...)
+/* vfprintf calls this. */
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+int __mingw_vfprintf(FILE *file, const char *format, va_list arguments)
 {
     char *text;
-    va_list arguments;
-    va_start(arguments, format);
     int length = __mingw_vasprintf(&text, format, arguments);
-    va_end(arguments);
     if (length < 0)
         memory_exhausted();
     bool written = fwrite(text, 1, length, file) == (size_t)length;
     free(text);
     return written ? length : -1;
+}
+
+int posix_fprintf(FILE *file, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vfprintf(file, format, arguments);
+    va_end(arguments);
+    return length;
 }
 
 int dprintf(int descriptor, const char *format, ...)
