@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Run, needs_linux, small
+from harness import WINE, Run, needs_linux, small
 
 MODES = ["threads", "processes"]
 PATIENCE_SECONDS = 60
@@ -200,6 +200,14 @@ class Job(Run):
             with contextlib.suppress(ProcessLookupError):
                 self.signal(signal.SIGKILL)
         self.wait()
+
+
+@contextlib.contextmanager
+def locked(path):
+    """As another Lockstep would hold it."""
+    with path.open("w") as file:
+        (fcntl.lockf if WINE else fcntl.flock)(file, fcntl.LOCK_EX)
+        yield
 
 
 @contextlib.contextmanager

@@ -1,6 +1,6 @@
 """`lockstep cache` finds what runs have cached, and removes nothing else."""
 
-import fcntl
+from jobs import locked
 
 from harness import assert_mentions
 from language import language_recipe
@@ -27,8 +27,7 @@ def test_caches_are_listed_cleared_and_made_again(lockstep):
     assert not any(name in shown for name in others)
 
     busy = min(made)
-    with open(folder / f"{busy}.lock") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(folder / f"{busy}.lock"):
         assert f"{busy} stays" in lockstep("cache", "clear").stdout
     assert "of 1 cache from" in lockstep("cache", "clear", folder).stdout
     assert {path.name for path in folder.iterdir()} == others

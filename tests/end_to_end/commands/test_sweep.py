@@ -1,7 +1,6 @@
 """Sweeps: every trial is the run that it would be alone, and the folder says truly how they did."""
 
 import csv
-import fcntl
 import json
 import os
 import re
@@ -11,9 +10,9 @@ from pathlib import Path
 
 import pytest
 import yaml
-from jobs import wait_until
+from jobs import locked, wait_until
 
-from harness import ROOT, Run, assert_mentions, plain, samples, small
+from harness import DRIVE, ROOT, Run, assert_mentions, plain, samples, small
 
 TINY = plain(
     {"format": "synthetic", "samples": 40, "size": 2, "channels": 1, "classes": 3, "valid": "20%"},
@@ -188,8 +187,7 @@ def test_parts_fill_one_folder(lockstep, halving):
 def test_a_part_takes_its_share_and_respects_locks(lockstep):
     sweep = Sweep(lockstep, TINY, "seed=1,2,3,4")("--part", "1/2")
     assert sweep.column("status") == ["pending", "finished", "pending", "finished"]
-    with open(sweep.folder / "state/trial-002.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(sweep.folder / "state/trial-002.lock"):
         sweep("--part", "0/2")
     assert sweep.column("status") == ["finished", "finished", "pending", "finished"]
 
@@ -314,7 +312,7 @@ def test_a_value_in_the_section_has_its_place_and_its_folder(lockstep):
         (inner / name).write_bytes(lockstep.run(TINY, f"seed={ord(name)}").weights)
     (inner / "r.yaml").write_text(text + "sweep: {grid: {model.weights: [a, b]}}")
     sweep = Sweep(lockstep, inner / "r.yaml")()
-    assert sweep.trial(1).recipe["model"]["weights"] == str(inner / "b")
+    assert sweep.trial(1).recipe["model"]["weights"] == f"{DRIVE}{inner}/b"
 
 
 def test_names_stay_text_in_a_spreadsheet(lockstep):

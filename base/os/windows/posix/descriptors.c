@@ -96,6 +96,15 @@ int temporary_file_open(void)
     return _open(path, O_RDWR | O_BINARY | O_CLOEXEC | _O_TEMPORARY | _O_SHORT_LIVED);
 }
 
+int read(int descriptor, void *buffer, unsigned bytes)
+{
+    int got = _read(descriptor, buffer, bytes);
+    struct stat status;
+    if (got < 0 && fstat(descriptor, &status) == 0 && S_ISDIR(status.st_mode))
+        errno = EISDIR;
+    return got;
+}
+
 /* Unlike POSIX, Windows moves the file's position, so it is put back. Threads that do this at once
  * leave it anywhere. */
 static ssize_t transfer(int descriptor, void *buffer, size_t bytes, off_t offset, bool writes)
