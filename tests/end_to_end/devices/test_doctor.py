@@ -11,7 +11,7 @@ from harness import BINARY, ROOT, SIMULATOR, assert_mentions
 REGISTRY = (ROOT / "kernels/kernels.h").read_text().partition("#define FUSED_KERNELS")[0]
 KERNELS = re.findall(r"X\([A-Z_]+, (\w+)\)", REGISTRY)
 PRECISIONS = ["fp32", "tf32", "bf16", "fp16"]
-SMALL_MODELS = "layers*|roberta|bert|gpt2*"
+SMALL_MODELS = "layers*|roberta|bert|gpt2|llama*"
 
 
 @pytest.fixture

@@ -165,10 +165,10 @@ def test_generation_stops_at_the_folders_end_tokens(lockstep, folder_with):
 
 
 def test_no_tokenizer_stands_in_for_one_that_cannot_be_read(lockstep, folder_with, exports):
-    recipe = tuning(lockstep, folder_with(tokenizer={"normalizer": {"type": "NFC"}}))
+    recipe = tuning(lockstep, folder_with(tokenizer={"normalizer": {"type": "Precompiled"}}))
     for other in ["train", exports["roberta"]]:
         refusal = lockstep.refusal(recipe, f"data.tokenizer={other}")
-        assert_mentions(refusal, "data.tokenizer", "cannot be compared", "NFC")
+        assert_mentions(refusal, "data.tokenizer", "cannot be compared", "Precompiled")
 
 
 def test_a_tokenizer_that_is_far_too_small_is_not_that_of_the_weights(lockstep, exports):
