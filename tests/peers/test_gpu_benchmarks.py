@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.gpu import deadlines
 from benchmarks.gpu_comparison import FULL
-from benchmarks.gpu_workloads import GROUPS, NAMES
+from benchmarks.gpu_workloads import GROUPS, NAMES, Measured
 from benchmarks.turns import started
 from harness import BINARY, ROOT, SIMULATOR
 
@@ -83,7 +83,8 @@ def test_all_workloads_run_beside_their_peers(start, out):
         assert json.loads((out / f"{name}-profile.json").read_text())["kinds"]
         assert f"The profile of `{name}` (Simulated GPU" in text
     assert "published, not measured" in rows["gpt2"]["Peer"]
-    assert len(list(out.glob("*-pytorch.log"))) == len(GROUPS) - 1
+    measured = [group for group in GROUPS if isinstance(group.peer, Measured)]
+    assert len(list(out.glob("*-pytorch.log"))) == len(measured)
 
 
 def test_an_unknown_name_is_refused_with_the_choices(start, out):
