@@ -243,7 +243,7 @@ class Lockstep:
             **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options,
         )
 
-    def __call__(self, *words, status=0, timeout=120, **options):
+    def __call__(self, *words, status=0, timeout=600 if WINE else 120, **options):
         """Runs a command, and checks its exit status unless `status` is None."""
         with self.start(*words, **options) as process:
             try:
