@@ -46,6 +46,10 @@ void process_begin(void)
     SetDllDirectoryA("");
     if (!getenv("HOME") && getenv("USERPROFILE"))
         _putenv_s("HOME", getenv("USERPROFILE"));
+    /* Recipes use it, and only Linux's shells set it. */
+    char folder[PATH_MAX];
+    if (getcwd(folder, sizeof folder))
+        _putenv_s("PWD", folder);
     signals_begin();
     isolation_resume();
 }

@@ -4,6 +4,7 @@
 
 #include <string.h>
 #include <sys/mman.h>
+#include <zlib.h>
 
 enum { MOST_BYTES_AT_ONCE = 1 << 30 };
 
@@ -88,21 +89,26 @@ FILE *fopen(const char *path, const char *mode)
     return file;
 }
 
+/* zlib's would not call our open. Only for reading. */
+gzFile gzopen(const char *path, const char *mode)
+{
+    if (path_is_folder(path)) {
+        errno = EISDIR;
+        return NULL;
+    }
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    gzFile file = descriptor < 0 ? NULL : gzdopen(descriptor, mode);
+    if (descriptor >= 0 && !file)
+        close(descriptor);
+    return file;
+}
+
 int temporary_file_open(void)
 {
     char path[MAX_PATH];
     if (!GetTempFileNameA(P_tmpdir, "lck", 0, path))
         return win32_fail();
     return _open(path, O_RDWR | O_BINARY | O_CLOEXEC | _O_TEMPORARY | _O_SHORT_LIVED);
-}
-
-int read(int descriptor, void *buffer, unsigned bytes)
-{
-    int got = _read(descriptor, buffer, bytes);
-    struct stat status;
-    if (got < 0 && fstat(descriptor, &status) == 0 && S_ISDIR(status.st_mode))
-        errno = EISDIR;
-    return got;
 }
 
 /* Unlike POSIX, Windows moves the file's position, so it is put back. Threads that do this at once
