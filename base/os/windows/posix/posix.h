@@ -9,7 +9,7 @@
 // NOLINTBEGIN(bugprone-reserved-identifier)
 #define _FILE_OFFSET_BITS 64
 #define _POSIX_THREAD_SAFE_FUNCTIONS 200112L
-/* mingw's printf rounds as glibc's does, on every version of Windows. */
+/* mingw's printf takes glibc's formats, on every version of Windows. */
 #define __USE_MINGW_ANSI_STDIO 1
 // NOLINTEND(bugprone-reserved-identifier)
 
