@@ -24,10 +24,10 @@ typedef enum ChatType {
 typedef struct ChatFormat {
     Origin origin;
     Choice type;
+    bool trim;
     const char *begin;                     /* comes before the first turn */
     const char *system, *user, *assistant; /* patterns; `system` may stay NULL */
     const char *default_system;            /* for a conversation without one; or NULL */
-    bool trim;
 } ChatFormat;
 
 extern const Section chat_format_section;

@@ -52,8 +52,8 @@ struct Tokenizer {
     Token *tokens;
     int32_t size;
     int32_t byte_ids[BYTE_VALUES];
-    Merge *merges; /* by rank */
     int32_t merge_count;
+    Merge *merges;         /* by rank */
     PairTable ranks;       /* of pairs of ids */
     StringMap whole_words; /* ids that are taken without merging: all under ignore_merges, and
                               SentencePiece's characters */

@@ -15,14 +15,14 @@ list(APPEND product parallel/nccl/absent.c kernels/kernels.c kernels/traffic.c
      cli/run/checkpoints.c cli/recipe/difference.c cli/run/folder.c
      cli/recipe/merge.c cli/recipe/pretrained.c cli/run/noise.c cli/show/output.c cli/show/plan_text.c cli/recipe/recipe.c cli/run/recorder.c cli/run/restore.c
      cli/run/session.c cli/sweep/draw.c cli/sweep/search.c cli/sweep/settings.c cli/show/timing.c
-     cli/run/continuation.c cli/run/folder_state.c cli/run/location.c cli/run/step_hashes.c)
+     cli/run/base_weights.c cli/run/saved.c cli/run/continuation.c cli/run/folder_state.c cli/run/location.c cli/run/step_hashes.c)
 
 # Instrumenting is slow, and keeps functions that nothing calls. It is for what an input reaches.
 set(reached ${product})
 list(FILTER reached INCLUDE REGEX
      "^(base|data|model|cli)/|^train/(buffers|job/(advice|batching|cores|input|job|memory|placement))")
 list(FILTER reached EXCLUDE REGEX
-     "^base/os/linux/|^data/image/(jpeg|png|resample)|memory_device|^cli/run/(folder|recorder|session|step_hashes)|^cli/show/(output|timing)")
+     "^base/os/linux/|^data/image/(jpeg|png|resample)|memory_device|^cli/run/(base_weights|saved|folder|recorder|session|step_hashes)|^cli/show/(output|timing)")
 list(TRANSFORM product PREPEND ${top}/)
 list(TRANSFORM reached PREPEND ${top}/)
 set(sanitize -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)

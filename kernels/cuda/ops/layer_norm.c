@@ -11,7 +11,7 @@ enum {
 
 /* The name of a NORM_KERNEL, for a call whose first input has the type T. */
 #define NAME_FOR(name, call, z) \
-    ((z).shape.type == (call)->in[0].shape.type ? name : name "_f32_residual")
+    ((z).shape.type == (call)->in[0].shape.type ? (name) : name "_f32_residual")
 
 static bool launch_norm(LaunchContext *context, LayerNormArguments *a, const Call *call, Tensor z,
                         Error *err)

@@ -35,7 +35,7 @@ SHORTENINGS = {
     "run": [["train.duration=2 steps"]],
     "sweep": [["train.duration=2 steps"], ["--part", "0/16"], ["--out", "sweep"]],
     "scale": [["--seconds", "0.01"], ["parallel.devices=1"], ["data.workers=0"]],
-    "tune": [["--budget", "1"]],
+    "tune": [["--budget", "2"]],
 }
 
 
