@@ -27,6 +27,7 @@ static const Tolerances *const exceptions[KERNEL_COUNT] = {
     [KERNEL_BROADCAST_ADD] = &exact,
     [KERNEL_MULTIPLY] = &exact,
     [KERNEL_SPLICE] = &exact,
+    [KERNEL_CACHE_STORE] = &exact,
     [KERNEL_ACCUMULATE] = &update,
     [KERNEL_ADD_STATS] = &update,
     [KERNEL_OVERFLOW_CHECK] = &update,
