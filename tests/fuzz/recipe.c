@@ -188,6 +188,7 @@ static void prepare(Arena *arena)
         bool is_typed = !strstr(text, "model:\n  weights:");
         SOW(LITERAL("0"), recipe, {0},
             bytes_of(is_typed                ? "model.weights=null"
+                     : strstr(text, "lora:") ? "model={type: llama, weights: null}"
                      : strstr(text, "text:") ? "model={type: bert, weights: null}"
                                              : "model={type: resnet, weights: null}"));
     }

@@ -170,10 +170,10 @@ static void sow_decoders(Arena *arena)
 
 static void prepare(Arena *arena)
 {
-    sow_word_pieces();
-    sow_decoders(arena);
     Bytes whole = vocabulary_json(arena);
     usual_tokens = (Bytes){(const char *)whole.data + 1, whole.size - 2};
+    sow_word_pieces();
+    sow_decoders(arena);
     Bytes text = LITERAL("<s>the  <mask> new\tthe café's 12 \u4e2d\u3000\r\n renew");
     SOW(text,
         document(arena, "[\"t h\",\"th e\"]",
