@@ -69,10 +69,10 @@ TINY_CNN = (
 # What the published DINOv2 would bring, and the random weights that stand in for it do not.
 DINOV2_FRAMING = ("data={resize: crop_floor, crop_fraction: 0.875, interpolation: bicubic}",)
 HEAD_ONLY = "model.freeze=[conv1.*, bn1.*, layer*]"
-TINY_ROBERTA = (
-    "model={num_hidden_layers: 1, hidden_size: 16, num_attention_heads: 2, intermediate_size: 16}",
-    "data.sequence_length=16",
+TINY_TRANSFORMER = (
+    "model={num_hidden_layers: 1, hidden_size: 16, num_attention_heads: 2, intermediate_size: 16}"
 )
+TINY_ROBERTA = (TINY_TRANSFORMER, "data.sequence_length=16")
 
 # Most telling first. The peers that compile come last, and get the time that the others leave.
 GROUPS = (
@@ -154,6 +154,13 @@ GROUPS = (
         share=120,
         log_every=2,
         small=("data.size=8", "model.width=0.1", "model.freeze=[features.*]"),
+    ),
+    Group(
+        (Workload("vit", "bench/gpu-vit"),),
+        COMPILED,
+        share=80,
+        log_every=2,
+        small=("data.size=16", TINY_TRANSFORMER),
     ),
 )
 NAMES = [workload.name for group in GROUPS for workload in group.workloads]
