@@ -18,7 +18,12 @@ class Roberta(nn.Module):
 
         super().__init__()
         options = {key: settings[key] for key in settings.keys() - {"type"}}
-        self.model = transformers.RobertaForMaskedLM(transformers.RobertaConfig(**options))
+        # Compiled, "sdpa" may make a mask where nothing is padded, and lose the fused kernels.
+        # Under another name it gets only a mask that is given with four dimensions.
+        attentions = transformers.AttentionInterface()
+        attentions.register("as_masked", attentions["sdpa"])
+        config = transformers.RobertaConfig(**options, attn_implementation="as_masked")
+        self.model = transformers.RobertaForMaskedLM(config)
 
     def forward(self, ids: Tensor, rows: Tensor | None = None, mask: Tensor | None = None) -> Any:
         if rows is None:
@@ -47,4 +52,4 @@ def padded_batch(recipe: dict[str, Any], lengths: list[int]) -> tuple[Tensor, ..
     tokens = mask.flatten().nonzero().flatten()
     count = math.ceil(recipe["data"]["mask_rate"] * len(tokens))
     rows = tokens[torch.randperm(len(tokens))[:count]]
-    return ids, rows, mask, ids.flatten()[rows]
+    return ids, rows, mask[:, None, None], ids.flatten()[rows]

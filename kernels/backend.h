@@ -75,7 +75,8 @@ typedef struct DeviceProbe {
     Support fp16;
     Support tf32;
     int64_t call_bytes; /* of device memory for each compiled call, where that is worth counting */
-    char absence[256];  /* when there are none: what is missing, and the remedy */
+    int64_t device_bytes; /* the memory of the smallest; 0 where it is the host's */
+    char absence[256];    /* when there are none: what is missing, and the remedy */
 } DeviceProbe;
 
 typedef struct DeviceMemory {
@@ -154,8 +155,9 @@ typedef struct Backend {
      * may hold anything and stay as they are. */
     bool (*compile)(Program **program, Device *device, const Call *calls, int count, Error *err);
     /* May be NULL. Does for all programs so far what their first runs would otherwise allocate or
-     * wait for, and runs nothing either. */
-    bool (*finish_compiling)(Device *device, Error *err);
+     * wait for, and runs nothing either. `lazily`, for a device without peers, leaves to a first
+     * run what only that program needs. */
+    bool (*finish_compiling)(Device *device, bool lazily, Error *err);
     bool (*run)(Device *device, Program *program, Error *err);
 
     /* These four are NULL where `devices_are_threads`. A device opens with stream 0 alone, and all

@@ -292,9 +292,10 @@ PORTABLE void step_overflow_check(StepState *state, const StepStats *step_stats,
     for (int i = 0; i < METRIC_COUNT; i++)
         state->metrics[i] = exact_value(&step_stats_sums(step_stats)[i]);
 
-    int largest = NOT_FINITE_EXPONENT;
-    while (largest > 0 && !step_stats->exponents[largest])
-        largest--;
+    /* No early exit, so that a GPU's one thread need not wait for each load in turn. */
+    int largest = 0;
+    for (int exponent = 0; exponent <= NOT_FINITE_EXPONENT; exponent++)
+        largest = step_stats->exponents[exponent] ? exponent : largest;
     /* A lower loss scale may mend the backward pass, but not the forward pass. */
     bool can_back_off = parameters.scales_loss && !step_stats->not_finite &&
                         state->loss_scale_exponent > MIN_LOSS_SCALE_EXPONENT;

@@ -135,6 +135,17 @@ static bool prepare_training(Rank *rank, Error *err)
     return rank_prepare_buckets(rank, err) && prepare_update(rank, &scratch, err);
 }
 
+/* Text has a program for each length bucket on each stream, and a short job never runs most. */
+static bool skips_buckets(const Rank *rank)
+{
+    enum { RUNS_FOR_EACH = 20 };
+    const Job *job = rank->job;
+    int64_t buckets = job->model.length_buckets.count;
+    int64_t rounds = rank->training ? job->timeline.steps * job_rounds(job) : 0;
+    return job->placement.devices == 1 && !job->profiling && buckets > 1 &&
+           rounds < RUNS_FOR_EACH * buckets;
+}
+
 bool rank_prepare(Rank *rank, Error *err)
 {
     if (rank->training)
@@ -143,5 +154,6 @@ bool rank_prepare(Rank *rank, Error *err)
         return false;
     if (rank->training && !prepare_training(rank, err))
         return false;
-    return !rank->backend->finish_compiling || rank->backend->finish_compiling(rank->device, err);
+    return !rank->backend->finish_compiling ||
+           rank->backend->finish_compiling(rank->device, skips_buckets(rank), err);
 }

@@ -37,7 +37,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
         dx[i] = node->in[i] ? back->out[i] : NULL;
     /* With no dropout and no rounding between them, the two are equal. */
     const ResidualNormParameters *norm = node->parameters;
-    if (norm->is_rms && dy->shape.type == node->out[Z]->shape.type)
+    if (!norm->dropout.threshold && dy->shape.type == node->out[Z]->shape.type)
         dx[X] = dx[RESIDUAL];
 }
 

@@ -111,7 +111,7 @@ static Tensor compile_sums(Program *programs[PROGRAMS], Device *device)
         MUST(backend->compile(&programs[i], device, &call, 1, &err));
         assert_true(((Gpu *)device)->stream->workspace_needed > needed);
     }
-    MUST(backend->finish_compiling(device, &err));
+    MUST(backend->finish_compiling(device, false, &err));
     return sums;
 }
 

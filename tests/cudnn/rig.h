@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/cuda/attention/graphs.h"
-#include "kernels/cuda/ops/conv.h"
+#include "kernels/cuda/conv/cudnn.h"
 
 enum { SKIPPED = 77 };
 

@@ -156,12 +156,6 @@ static inline float __uint_as_float(unsigned bits)
     return sim_bits<float>(bits);
 }
 
-/* The GPU's quick division gives 0 where the divisor's reciprocal is subnormal. */
-static inline float __fdividef(float dividend, float divisor)
-{
-    return fabsf(divisor) > 0x1p126F ? dividend * 0 : dividend * (1 / divisor);
-}
-
 /* Saturates, and makes NaN the lowest value, as the GPU's instruction does. */
 static inline long long __float2ll_rn(float value)
 {

@@ -331,6 +331,16 @@ static void adapt_devices(Job *job)
                   placement->devices, fastest);
 }
 
+/* As many as have room, unless fewer take no more rounds. */
+static void adapt_streams(Job *job)
+{
+    Placement *placement = &job->placement;
+    placement->streams = MAX_STREAMS;
+    while (placement->streams > 1 && !memory_device_has_room(job))
+        placement->streams--;
+    placement->streams = (int)divide_up(job_micro_batches(job, 0).count, job_rounds(job));
+}
+
 bool job_open(Job *job, Error *err)
 {
     if (!open_data(job, err))
@@ -353,6 +363,8 @@ bool job_open(Job *job, Error *err)
     job->held_bytes = system_held_bytes();
     if (job->placement.is_adaptive)
         adapt_devices(job);
+    if (recipe->parallel.streams == SETTING_AUTO && !job->evaluating)
+        adapt_streams(job);
     placement_warn_of_shared_cores(&job->placement, &job->warnings);
     if (!job->evaluating)
         advise(job);
@@ -383,7 +395,7 @@ Variation job_variation(const Job *job)
 {
     const Recipe *recipe = &job->recipe;
     return (Variation){recipe->batch.micro, recipe->batch.norm_group, recipe->model.recompute,
-                       job->placement.devices, (int)recipe->parallel.streams};
+                       job->placement.devices, job->placement.streams};
 }
 
 bool job_vary(Job *variant, const Job *job, Variation variation, Error *err)
@@ -396,7 +408,7 @@ bool job_vary(Job *variant, const Job *job, Variation variation, Error *err)
     variant->recipe.batch.micro = variation.micro;
     variant->recipe.batch.norm_group = variation.norm_group;
     variant->recipe.model.recompute = variation.recompute;
-    variant->recipe.parallel.streams = variation.streams;
+    variant->placement.streams = variation.streams;
     if (variation.devices != job->placement.devices)
         placement_resize(&variant->placement, variation.devices);
     return prepare_training(variant, err);
@@ -443,7 +455,7 @@ int job_streams(const Job *job)
 {
     if (job->placement.backend->devices_are_threads || job->profiling)
         return 1;
-    return (int)smaller(job->recipe.parallel.streams, job_micro_batches(job, 0).count);
+    return (int)smaller(job->placement.streams, job_micro_batches(job, 0).count);
 }
 
 int64_t job_rounds(const Job *job)

@@ -19,6 +19,8 @@ void memory_advise(MemoryBudget *budget, Error *err);
 
 /* What a device needs beside its libraries' workspace: its buffers, and its compiled programs. */
 int64_t memory_device_bytes(const Job *job, bool training);
+/* Whether a GPU has ample room to train the job, judging by its size and not by what is free. */
+bool memory_device_has_room(const Job *job);
 
 /* The most that the job holds of this host's memory, in all its processes, with the data. */
 int64_t memory_host_bytes(const Job *job);

@@ -6,6 +6,8 @@
 /* A 32nd of the memory is left for what comes in the first step, such as NCCL's buffers. */
 enum { DEVICE_PARTS = 32 };
 
+#define USUAL_WORKSPACE_BYTES (INT64_C(512) << 20)
+
 typedef struct DeviceBudget {
     MemoryBudget budget;
     const Rank *rank;
@@ -21,6 +23,15 @@ int64_t memory_device_bytes(const Job *job, bool training)
             model->evaluation[length_bucket]->node_count +
             (training ? (int64_t)job_streams(job) * model->training[length_bucket]->node_count : 0);
     return buffers_bytes(job, training) + calls * job->placement.call_bytes;
+}
+
+/* Half is left for other programs, and for workspaces that are larger than usual. */
+bool memory_device_has_room(const Job *job)
+{
+    const Placement *placement = &job->placement;
+    int64_t bytes = memory_device_bytes(job, true) + job_streams(job) * USUAL_WORKSPACE_BYTES;
+    return (placement->shares_devices ? placement->devices : 1) * bytes <=
+           placement->device_bytes / 2;
 }
 
 static bool fits_by_plan(int64_t *bytes, MemoryBudget *budget, const Job *variant)

@@ -36,10 +36,12 @@ static const Field fields[] = {
      .word = "auto", .min = {CLOSED, 1}, .max = {CLOSED, MAX_DEVICE_THREADS},
      .help = "Cores for each CPU device. auto divides the usable cores among the devices. GPUs "
              "ignore it."},
-    {FIELD(ParallelSettings, streams), .default_text = "1", .min = {CLOSED, 1},
+    {FIELD(ParallelSettings, streams), .default_text = "auto", .word = "auto", .min = {CLOSED, 1},
      .max = {CLOSED, MAX_STREAMS},
-     .help = "Micro-batches that each GPU computes at once, on CUDA streams of their own. Each "
-             "needs memory for its activations. CPU devices ignore it."},
+     .help =
+         "Micro-batches that each GPU computes at once, on CUDA streams of their own. Each "
+         "needs memory for its activations, and auto takes as many as fit in half of the GPU's. "
+         "CPU devices ignore it."},
     {FIELD(ParallelSettings, transport), .default_text = "auto", .choices = transports,
      .help = "What carries the sums. auto takes nccl between separate GPUs, and otherwise host, or "
              "mpi across hosts."},
@@ -80,6 +82,7 @@ static void take_probe(Placement *placement, const DeviceProbe *probe)
     placement->fp16 = probe->fp16;
     placement->tf32 = probe->tf32;
     placement->call_bytes = probe->call_bytes;
+    placement->device_bytes = probe->device_bytes;
 }
 
 static bool choose_backend(const PlacementChooser *chooser, Error *err)
@@ -296,7 +299,9 @@ bool placement_choose(Placement *placement, const ParallelSettings *settings,
                       const BatchSettings *batch, bool planning, Warnings *warnings, Error *err)
 {
     MpiGroup *mpi = mpi_group();
-    *placement = (Placement){.processes = mpi || settings->mode == MODE_PROCESSES};
+    *placement =
+        (Placement){.processes = mpi || settings->mode == MODE_PROCESSES,
+                    .streams = settings->streams == SETTING_AUTO ? 1 : (int)settings->streams};
     PlacementChooser chooser = {placement, settings, planning, warnings, mpi};
     if (mpi)
         watchdog_set_timeout(settings->timeout);
@@ -310,6 +315,10 @@ bool placement_choose(Placement *placement, const ParallelSettings *settings,
         return false;
     if (!mpi)
         return true;
+    /* Ranks order their collectives by their streams, which `auto` counts from this. */
+    if (!group_broadcast(&mpi->group, &placement->device_bytes, sizeof placement->device_bytes,
+                         err))
+        return false;
     /* Rank 0 must not make a folder while another rank is refusing. Reading the data comes next. */
     bool agreed = group_barrier(&mpi->group, err);
     group_heartbeat(&mpi->group, ACTIVITY_WATCHDOG_OFF);

@@ -31,13 +31,15 @@ typedef struct Placement {
     Support bf16;
     Support fp16;
     Support tf32;
-    int64_t call_bytes; /* as in a DeviceProbe */
+    int64_t call_bytes;   /* as in a DeviceProbe */
+    int64_t device_bytes; /* likewise */
     bool processes;
     bool shares_devices; /* two ranks have one GPU */
     bool is_resizable;   /* the devices are threads, and no launcher has fixed their number */
     bool is_adaptive;    /* and `auto` may still change it, once the model is known */
     int devices;
     int threads;        /* of this process's devices, each; 1 for a GPU */
+    int streams;        /* the most that a GPU uses; `auto` is 1 until the model is known */
     int idle_devices;   /* the last ranks, as processes that have no micro-batch and one thread */
     int stated_threads; /* 0 for auto */
     const int64_t *ordinals; /* by rank on a host; NULL for 0, 1, 2... */

@@ -17,7 +17,7 @@ const char *variation_overrides(Arena *arena, const Job *job, Variation variatio
         text = arena_format(arena, "%s batch.norm_group=%" PRId64, text, variation.norm_group);
     if (variation.recompute != job->recipe.model.recompute)
         text = arena_format(arena, "%s model.recompute=true", text);
-    if (variation.streams != job->recipe.parallel.streams)
+    if (variation.streams != placement->streams)
         text = arena_format(arena, "%s parallel.streams=%d", text, variation.streams);
     /* With more micro-batches, `auto` would start more processes. */
     bool would_grow = recut && placement->is_resizable && !placement->is_adaptive &&

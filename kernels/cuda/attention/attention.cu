@@ -93,9 +93,12 @@ VECTOR_KERNEL(attention_unpack, RepackArguments)
     }
 }
 
-/* Only the last sequence that starts by this row can hold it. */
+/* Only the last sequence that starts by this row can hold it. Full sequences need no search. */
 DEVICE AttentionToken token_of_row(const PaddedShape &padded, uint32_t row)
 {
+    uint32_t guess = Min::combine(row / padded.length, padded.sequences - 1);
+    if (row - span_first(padded, guess) < span_length(padded, guess))
+        return {row, guess, row - span_first(padded, guess), true};
     uint32_t low = 0;
     for (uint32_t high = padded.sequences; high - low > 1;) {
         uint32_t middle = (low + high) / 2;

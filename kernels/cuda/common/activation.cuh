@@ -3,20 +3,33 @@
 
 #include "kernels/cuda/common/device.cuh"
 
-DEVICE float normal_cdf(float x)
-{
-    return fmaf(0.5F, erff(x * 0.70710678F), 0.5F);
-}
-
 DEVICE float normal_pdf(float x)
 {
-    return 0.39894228F * expf(-0.5F * x * x);
+    return 0.39894228F * quick_exp2(-0.5F * LOG2_E * x * x);
 }
 
-/* __fdividef is accurate to 2 ulp, and gives 0 for a huge divisor. */
+/* Abramowitz and Stegun's formula 26.2.17, within 1e-7. With erff, GELU on 16-bit tensors is bound
+ * by arithmetic instead of memory. */
+DEVICE float normal_cdf(float x)
+{
+    float t = quick_reciprocal(fmaf(0.2316419F, fabsf(x), 1));
+    float series = fmaf(1.330274429F, t, -1.821255978F);
+    series = fmaf(series, t, 1.781477937F);
+    series = fmaf(series, t, -0.356563782F);
+    series = fmaf(series, t, 0.319381530F);
+    float tail = normal_pdf(x) * (series * t);
+    return x < 0 ? tail : 1 - tail;
+}
+
 DEVICE float sigmoid(float x)
 {
-    return __fdividef(1, 1 + expf(-x));
+    return quick_reciprocal(1 + expf(-x));
+}
+
+/* For a gate, whose far tail multiplies to nothing and so needs fewer right digits. */
+DEVICE float quick_sigmoid(float x)
+{
+    return quick_reciprocal(1 + quick_exp2(-LOG2_E * x));
 }
 
 /* (1 + tanh(u)) / 2 is sigmoid(2 u), and 2 u is x * (TANH_LINEAR + TANH_CUBIC * x^2). */
@@ -25,7 +38,7 @@ constexpr float TANH_CUBIC = 0.0713548163F;
 
 DEVICE float tanh_gate(float x)
 {
-    return sigmoid(x * fmaf(TANH_CUBIC, x * x, TANH_LINEAR));
+    return quick_sigmoid(x * fmaf(TANH_CUBIC, x * x, TANH_LINEAR));
 }
 
 DEVICE float gelu_tanh_derivative(float x)
@@ -83,9 +96,12 @@ template <int W> DEVICE Vec<W> activate(Activation activation, Vec<W> x)
     if (activation == ACTIVATION_GELU) {
         for (int i = 0; i < W; i++)
             x.at[i] *= normal_cdf(x.at[i]);
-    } else if (activation == ACTIVATION_SILU || activation == ACTIVATION_SIGMOID) {
+    } else if (activation == ACTIVATION_SILU) {
         for (int i = 0; i < W; i++)
-            x.at[i] = (activation == ACTIVATION_SILU ? x.at[i] : 1.0F) * sigmoid(x.at[i]);
+            x.at[i] *= quick_sigmoid(x.at[i]);
+    } else if (activation == ACTIVATION_SIGMOID) {
+        for (int i = 0; i < W; i++)
+            x.at[i] = sigmoid(x.at[i]);
     } else if (activation == ACTIVATION_GELU_TANH) {
         for (int i = 0; i < W; i++)
             x.at[i] *= tanh_gate(x.at[i]);
@@ -111,7 +127,7 @@ template <int W> DEVICE Vec<W> derivative(Activation activation, Vec<W> x)
             x.at[i] = fmaf(x.at[i], normal_pdf(x.at[i]), normal_cdf(x.at[i]));
     } else if (activation == ACTIVATION_SILU) {
         for (int i = 0; i < W; i++) {
-            float gate = sigmoid(x.at[i]);
+            float gate = quick_sigmoid(x.at[i]);
             x.at[i] = gate * fmaf(x.at[i], 1 - gate, 1);
         }
     } else if (activation == ACTIVATION_GELU_TANH) {

@@ -223,6 +223,40 @@ template <int W> DEVICE void store_typed(DataType type, void *tensor, size_t ind
     });
 }
 
+/* Starts a line on its way to the L2 cache, which unlike an early load takes no register. */
+DEVICE void prefetch(const void *address)
+{
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#else
+    (void)address;
+#endif
+}
+
+/* One instruction, accurate to 2 ulp. Subnormal results are 0, which exp2f spends more on. */
+DEVICE float quick_exp2(float x)
+{
+#ifdef __CUDA_ARCH__
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+#else
+    return x < -126 ? 0.0F : exp2f(x);
+#endif
+}
+
+/* One instruction too, accurate to 1 ulp. */
+DEVICE float quick_reciprocal(float x)
+{
+#ifdef __CUDA_ARCH__
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+#else
+    return fabsf(x) > 0x1p126F ? 0.0F : 1 / x;
+#endif
+}
+
+constexpr float LOG2_E = 1.44269504F;
+
 DEVICE uint32_t thread_index()
 {
     return blockIdx.x * BLOCK_THREADS + threadIdx.x;

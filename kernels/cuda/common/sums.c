@@ -4,7 +4,7 @@
 
 bool bias_gradient_queue(LaunchContext *context, BiasGradientArguments *a, Shape dy, Error *err)
 {
-    a->tiling = tiling_choose(1, dy);
+    a->tiling = tiling_choose(context->gpu->processors, 1, dy);
     a->partials = launch_transient_scratch(context, tiling_partial_bytes(a->tiling, 1));
     return launch_tiles(context, "bias_gradient_sums", a->tiling, a, err) &&
            (a->tiling.slices == 1 || launch_kernel(context, "bias_gradient_total_kernel",
@@ -28,7 +28,8 @@ bool cuda_bias_gradient_kernel(LaunchContext *context, const Call *call, Error *
 
 bool cuda_moments_kernel(LaunchContext *context, const Call *call, Error *err)
 {
-    Tiling tiling = tiling_choose(call->out[0].shape.dims[0], call->in[0].shape);
+    Tiling tiling =
+        tiling_choose(context->gpu->processors, call->out[0].shape.dims[0], call->in[0].shape);
     MomentsArguments a = {
         .moments = call->out[0].data,
         .statistics = call->out[1].data,

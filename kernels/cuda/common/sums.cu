@@ -17,7 +17,7 @@ DEVICE void dbias_store(const BiasGradientArguments &a, uint32_t column, double 
 /* One slice needs no second stage. */
 TILED_KERNEL(bias_gradient_sums, BiasGradientArguments)
 {
-    Tile tile = tile_of_thread(a.tiling);
+    Tile tile = tile_of_thread(a.tiling, SWEEP_BACKWARD);
     Vec<W> bias = a.bias ? load<W>(a.bias + tile.channel) : Vec<W>{};
     Vec<W> sum = {};
     auto fetch = [&](uint32_t row) {
@@ -32,7 +32,7 @@ TILED_KERNEL(bias_gradient_sums, BiasGradientArguments)
         }
         sum = vec_add(sum, dy);
     });
-    sum = tile_sum(a.tiling, tile, sum);
+    sum = tile_sum(a.tiling, sum);
     for (int i = 0; i < W; i++) {
         if (a.tiling.slices > 1)
             partial_store(a.partials, a.tiling, tile, 0, i, sum.at[i]);
@@ -45,7 +45,7 @@ CUDA_KERNEL(bias_gradient_total_kernel, BiasGradientArguments)
 {
     if (warp_index() >= a.columns)
         return;
-    double total = partial_total(a.partials, a.tiling, 0, 0);
+    double total = partial_totals<1>(a.partials, a.tiling, 0).at[0];
     if (is_lane_zero())
         dbias_store(a, warp_index(), total);
 }
@@ -54,18 +54,15 @@ CUDA_KERNEL(bias_gradient_total_kernel, BiasGradientArguments)
  * first value, then shifts its sums to the block's mean. The block's raw sums are in double. */
 TILED_KERNEL(moments_sums, MomentsArguments)
 {
-    Tile tile = tile_of_thread(a.tiling);
+    Tile tile = tile_of_thread(a.tiling, SWEEP_BACKWARD);
     const T *x = static_cast<const T *>(a.x) + tile.channel;
-    Vec<W> origin = load_as<T, W>(x, tile.top * a.tiling.channels);
-    Vec<W> pivot =
-        tile.first < tile.end ? load_as<T, W>(x, tile.first * a.tiling.channels) : origin;
+    Vec<W> origin = load_as<T, W>(x, tile.block_first * a.tiling.channels);
+    Vec<W> pivot = tile.count ? load_as<T, W>(x, tile.first * a.tiling.channels) : origin;
     Vec<W> sum = {};
     Vec<W> squares = {};
-    uint32_t count = 0;
     auto fetch = [&](uint32_t row) { return load_stored<T, W>(x, row * a.tiling.channels); };
-    tile_visit(tile, fetch, [&](uint32_t, Stored<T, W> stored) {
+    tile_visit<true, 2 * PREFETCH_ROWS>(tile, fetch, [&](uint32_t, Stored<T, W> stored) {
         Vec<W> value = to_float<T, W>(stored);
-        count++;
         for (int i = 0; i < W; i++) {
             float difference = value.at[i] - pivot.at[i];
             sum.at[i] += difference;
@@ -75,15 +72,15 @@ TILED_KERNEL(moments_sums, MomentsArguments)
 
     Vec<W> offset; /* of the block's mean from the origin */
     for (int i = 0; i < W; i++)
-        offset.at[i] = fmaf((float)count, pivot.at[i] - origin.at[i], sum.at[i]);
-    offset = tile_sum(a.tiling, tile, offset);
-    uint32_t rows = tile.end - tile.top;
+        offset.at[i] = fmaf((float)tile.count, pivot.at[i] - origin.at[i], sum.at[i]);
+    offset = tile_sum(a.tiling, offset);
+    uint32_t rows = tile.block_rows;
     for (int i = 0; i < W; i++) {
         offset.at[i] /= (float)rows;
         float move = pivot.at[i] - origin.at[i] - offset.at[i];
-        squares.at[i] = fmaf(move, fmaf((float)count, move, 2 * sum.at[i]), squares.at[i]);
+        squares.at[i] = fmaf(move, fmaf((float)tile.count, move, 2 * sum.at[i]), squares.at[i]);
     }
-    squares = tile_sum(a.tiling, tile, squares);
+    squares = tile_sum(a.tiling, squares);
     if (!tile.is_leader)
         return;
     for (int i = 0; i < W; i++) {
@@ -104,9 +101,9 @@ CUDA_KERNEL(moments_total_kernel, MomentsArguments)
     double means = 0;
     double variances = 0;
     for (uint32_t group = 0; group < a.tiling.groups; group++) {
-        double mean = partial_total(a.partials, a.tiling, SUM_OF_VALUES, group) / rows;
-        double variance =
-            partial_total(a.partials, a.tiling, SUM_OF_SQUARES, group) / rows - mean * mean;
+        Vec<MOMENT_SUMS, double> sums = partial_totals<MOMENT_SUMS>(a.partials, a.tiling, group);
+        double mean = sums.at[SUM_OF_VALUES] / rows;
+        double variance = sums.at[SUM_OF_SQUARES] / rows - mean * mean;
         if (variance < 0)
             variance = 0;
         means += mean;

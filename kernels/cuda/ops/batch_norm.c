@@ -3,7 +3,8 @@
 #include "kernels/cuda/runtime/launch_context.h"
 
 /* `in` is x, moments, weight, bias and the residual. */
-static BatchNormInputs norm_inputs(const Tensor *in, Shape y, const BatchNormParameters *given)
+static BatchNormInputs norm_inputs(const Gpu *gpu, const Tensor *in, Shape y,
+                                   const BatchNormParameters *given)
 {
     return (BatchNormInputs){
         .x = in[0].data,
@@ -14,7 +15,7 @@ static BatchNormInputs norm_inputs(const Tensor *in, Shape y, const BatchNormPar
         .parameters = *given,
         .group_channels = 1,
         .pooling = pooling_of(given->pool, in[0].shape, y),
-        .tiling = tiling_choose(in[1].shape.dims[0], y),
+        .tiling = tiling_choose(gpu->processors, in[1].shape.dims[0], y),
     };
 }
 
@@ -24,7 +25,7 @@ bool cuda_batch_norm_kernel(LaunchContext *context, const Call *call, Error *err
         .y = call->out[0].data,
         .argmax = call->out[1].data,
         .mask = call->out[2].data,
-        .in = norm_inputs(call->in, call->out[0].shape, call->parameters),
+        .in = norm_inputs(context->gpu, call->in, call->out[0].shape, call->parameters),
     };
     const char *name = a.in.parameters.pool.size[0] ? "batch_norm_pool" : "batch_norm";
     return launch_tiles(context, name, a.in.tiling, &a, err);
@@ -51,10 +52,10 @@ bool cuda_batch_norm_gradient_kernel(LaunchContext *context, const Call *call, E
         .dy = call->in[0].data,
         .argmax = call->in[6].data,
         .mask = call->in[7].data,
-        .in = norm_inputs(call->in + 1, call->in[0].shape, call->parameters),
+        .in = norm_inputs(context->gpu, call->in + 1, call->in[0].shape, call->parameters),
     };
     Tiling y = a.in.tiling;
-    a.input_tiling = tiling_choose(y.groups, call->in[1].shape);
+    a.input_tiling = tiling_choose(context->gpu->processors, y.groups, call->in[1].shape);
     a.partials = launch_scratch(context, tiling_partial_bytes(y, GRADIENT_SUMS));
     a.corrections = launch_scratch(context, corrections_bytes(y));
     const char *sums = a.argmax ? "batch_norm_pool_sums" : "batch_norm_sums";

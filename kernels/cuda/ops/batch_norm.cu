@@ -86,16 +86,17 @@ TILED_KERNEL(batch_norm, BatchNormArguments)
     });
 }
 
-VECTOR_KERNEL(batch_norm_pool, BatchNormArguments)
+TILED_KERNEL(batch_norm_pool, BatchNormArguments)
 {
     Tile tile = tile_of_thread(a.in.tiling);
     ChannelAffine<W> norm = norm_of_tile<W>(a.in, tile);
     with_activation<W>(a.in.parameters.activation, true, [&](auto f) {
-        auto value = [&](uint32_t index) {
-            return activate(f, normalized(norm, load_as<T, W>(a.in.x, index)));
-        };
-        for (uint32_t row = tile.first; row < tile.end; row += tile.step) {
-            WindowMax<W> best = window_max<W>(a.in.pooling, row, tile.channel, value);
+        constexpr uint32_t SIDE = is_clamp<decltype(f)> ? CELLS_AT_ONCE : 1;
+        auto value = [&](Vec<W> x) { return activate(f, normalized(norm, x)); };
+        for (uint32_t i = 0; i < tile.count; i++) {
+            uint32_t row = tile_row(tile, i);
+            WindowMax<W> best =
+                window_max<T, W, SIDE>(a.in.pooling, a.in.x, row, tile.channel, value);
             window_max_store<T>(a.y, a.argmax, tile_index(a.in.tiling, tile, row), best);
         }
     });
@@ -154,7 +155,7 @@ DEVICE Vec<W> chosen_inputs(const BatchNormGradientArguments &a, uint32_t row, u
 template <typename T, int W, bool POOLED> DEVICE void sums_tile(const BatchNormGradientArguments &a)
 {
     const Tiling &tiling = a.in.tiling;
-    Tile tile = tile_of_thread(tiling);
+    Tile tile = tile_of_thread(tiling, SWEEP_BACKWARD);
     ChannelAffine<W> norm = norm_of_tile<W>(a.in, tile);
     Vec<W> gradients = {};
     Vec<W> products = {};
@@ -219,10 +220,11 @@ CUDA_KERNEL(batch_norm_total_kernel, BatchNormGradientArguments)
     double dweight = 0;
     double dbias = 0;
     for (uint32_t group = 0; group < tiling.groups; group++) {
-        double gradients = partial_total(a.partials, tiling, SUM_OF_GRADIENTS, group);
-        double products = partial_total(a.partials, tiling, SUM_OF_PRODUCTS, group);
         double variance = (double)a.in.moments[(2 * group + 1) * tiling.channels + channel] +
                           a.in.parameters.epsilon;
+        Vec<GRADIENT_SUMS, double> sums = partial_totals<GRADIENT_SUMS>(a.partials, tiling, group);
+        double gradients = sums.at[SUM_OF_GRADIENTS];
+        double products = sums.at[SUM_OF_PRODUCTS];
         dweight += products / sqrt(variance);
         dbias += gradients;
         if (is_lane_zero())

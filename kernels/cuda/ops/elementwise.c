@@ -34,7 +34,8 @@ static bool activate_sum(LaunchContext *context, const Call *call, Error *err)
         .columns = shape_columns(x),
     };
     VectorFormat format = vector_format(x.type, a.bias ? a.columns : a.count);
-    return launch_elementwise(context, "activated_sum", format, a.count, &a, err);
+    int64_t blocks = blocks_for(divide_up(a.count / format.width, ACTIVATED_VECTORS));
+    return launch_variant(context, "activated_sum", format, blocks, &a, err);
 }
 
 CUDA_KERNEL_ALIAS(activation, activate_sum);

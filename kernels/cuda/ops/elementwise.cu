@@ -36,17 +36,27 @@ VECTOR_KERNEL(repeat, RepeatArguments)
         store_as<T>(a.y, first, load<W>(a.row + first % a.columns));
 }
 
+/* A thread takes several vectors, since one load each would not keep the memory busy. */
 VECTOR_KERNEL(activated_sum, ActivationArguments)
 {
-    uint32_t first = thread_index() * W;
-    if (first >= a.count)
-        return;
-    Vec<W> x = load_as<T, W>(a.x, first);
-    if (a.other)
-        x = vec_add(x, load_as<T, W>(a.other, first));
-    if (a.bias)
-        x = vec_add(x, load<W>(a.bias + first % a.columns));
-    store_as<T>(a.y, first, activate(a.activation, x));
+    uint32_t first = (blockIdx.x * ACTIVATED_VECTORS * BLOCK_THREADS + threadIdx.x) * W;
+    Stored<T, W> inputs[ACTIVATED_VECTORS] = {};
+    UNROLLED
+    for (uint32_t i = 0; i < ACTIVATED_VECTORS; i++)
+        if (first + i * BLOCK_THREADS * W < a.count)
+            inputs[i] = load_stored<T, W>(a.x, first + i * BLOCK_THREADS * W);
+    UNROLLED
+    for (uint32_t i = 0; i < ACTIVATED_VECTORS; i++) {
+        uint32_t index = first + i * BLOCK_THREADS * W;
+        if (index >= a.count)
+            return;
+        Vec<W> x = to_float<T, W>(inputs[i]);
+        if (a.other)
+            x = vec_add(x, load_as<T, W>(a.other, index));
+        if (a.bias)
+            x = vec_add(x, load<W>(a.bias + index % a.columns));
+        store_as<T>(a.y, index, activate(a.activation, x));
+    }
 }
 
 VECTOR_KERNEL(activation_gradient, ActivationGradientArguments)

@@ -23,6 +23,8 @@ typedef struct RepeatArguments {
     uint32_t columns;
 } RepeatArguments;
 
+enum { ACTIVATED_VECTORS = 2 }; /* for each thread */
+
 /* y = f(x + other + bias), where either may be absent. */
 typedef struct ActivationArguments {
     void *y;

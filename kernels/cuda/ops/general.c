@@ -35,18 +35,19 @@ bool cuda_multiply_kernel(LaunchContext *context, const Call *call, Error *err)
 
 CUDA_KERNEL_ALIAS(broadcast_add, cuda_multiply_kernel);
 
-bool cuda_sum_axis_kernel(LaunchContext *context, const Call *call, Error *err)
+bool sum_axis_queue(LaunchContext *context, const Call *call, float divisor, Error *err)
 {
     const SumAxisParameters *sizes = call->parameters;
     /* A 16-bit type has the vectors of ANY_TYPE_WIDTH. */
-    Tiling tiling =
-        tiling_choose(sizes->groups, SHAPE(TYPE_BF16, sizes->groups, sizes->rows, sizes->columns));
+    Tiling tiling = tiling_choose(context->gpu->processors, sizes->groups,
+                                  SHAPE(TYPE_BF16, sizes->groups, sizes->rows, sizes->columns));
     SumAxisArguments a = {
         .y = any_tensor(call->out[0]),
         .x = any_tensor(call->in[0]),
         .factor = any_tensor(call->in[1]),
         .partials = launch_scratch(context, tiling_partial_bytes(tiling, tiling.slices > 1)),
         .tiling = tiling,
+        .divisor = divisor,
     };
     int64_t blocks = (int64_t)tiling.groups * tiling.slices * tiling.column_tiles;
     if (!launch_any_type(context, "sum_axis", tiling.format.width, blocks, &a, err))
@@ -54,6 +55,11 @@ bool cuda_sum_axis_kernel(LaunchContext *context, const Call *call, Error *err)
     return tiling.slices == 1 ||
            launch_kernel(context, "sum_axis_total_kernel",
                          blocks_for_warps(shape_elements(call->out[0].shape)), &a, err);
+}
+
+bool cuda_sum_axis_kernel(LaunchContext *context, const Call *call, Error *err)
+{
+    return sum_axis_queue(context, call, 1, err);
 }
 
 bool cuda_splice_kernel(LaunchContext *context, const Call *call, Error *err)

@@ -20,6 +20,14 @@ template <int W> DEVICE Vec<W> any_load(AnyTensor tensor, uint32_t index)
     return load_typed<W>(tensor.type, tensor.data, index);
 }
 
+DEVICE void any_prefetch(AnyTensor tensor, uint32_t index)
+{
+    if (tensor.data)
+        with_type(tensor.type, [&](auto element) {
+            prefetch(static_cast<decltype(element) *>(tensor.data) + index);
+        });
+}
+
 template <int W> DEVICE void any_store(AnyTensor tensor, uint32_t index, Vec<W> values)
 {
     store_typed(tensor.type, tensor.data, index, values);
@@ -61,18 +69,25 @@ ANY_TYPE_KERNEL(sum_axis, SumAxisArguments)
 {
     Tile tile = tile_of_thread(a.tiling);
     Vec<W> sum = {};
-    for (uint32_t row = tile.first; row < tile.end; row += tile.step) {
-        uint32_t index = tile_index(a.tiling, tile, row);
+    for (uint32_t i = 0; i < tile.count; i++) {
+        if (i + PREFETCH_ROWS < tile.count) {
+            uint32_t later = tile_index(a.tiling, tile, tile_row(tile, i + PREFETCH_ROWS));
+            any_prefetch(a.x, later);
+            any_prefetch(a.factor, later);
+        }
+        uint32_t index = tile_index(a.tiling, tile, tile_row(tile, i));
         Vec<W> terms = any_load<W>(a.x, index);
         if (a.factor.data)
             terms = vec_multiply(terms, any_load<W>(a.factor, index));
         sum = vec_add(sum, terms);
     }
-    sum = tile_sum(a.tiling, tile, sum);
+    sum = tile_sum(a.tiling, sum);
     if (a.tiling.slices > 1) {
         for (int i = 0; i < W; i++)
             partial_store(a.partials, a.tiling, tile, 0, i, sum.at[i]);
     } else if (tile.is_leader) {
+        for (int i = 0; i < W; i++)
+            sum.at[i] /= a.divisor;
         any_store(a.y, tile_index(a.tiling, tile, tile.group), sum);
     }
 }
@@ -84,7 +99,7 @@ CUDA_KERNEL(sum_axis_total_kernel, SumAxisArguments)
         return;
     double total = warp_total(a.partials + (size_t)index * a.tiling.slices, a.tiling.slices);
     if (is_lane_zero())
-        any_store(a.y, index, vec_of<1>((float)total));
+        any_store(a.y, index, vec_of<1>((float)total / a.divisor));
 }
 
 ANY_TYPE_KERNEL(splice, SpliceArguments)

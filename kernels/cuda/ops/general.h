@@ -1,6 +1,7 @@
 /* The arguments of general.cu. */
 #pragma once
 
+#include "base/error.h"
 #include "kernels/cuda/common/tiling.h"
 #include "kernels/general.h"
 
@@ -28,7 +29,15 @@ typedef struct SumAxisArguments {
     AnyTensor factor;
     double *partials; /* only with several slices */
     Tiling tiling;
+    float divisor;
 } SumAxisArguments;
+
+struct Call;
+struct LaunchContext;
+
+/* Queues a call of sum_axis, whose sums are divided before they are rounded. */
+bool sum_axis_queue(struct LaunchContext *context, const struct Call *call, float divisor,
+                    Error *err);
 
 typedef struct SpliceArguments {
     AnyTensor y;

@@ -7,8 +7,9 @@
 
 enum { MAX_WARP_PARTIALS = 8 * WARP_THREADS };
 
-static BatchNormInputs norm_inputs(const Tensor *x, const Tensor *moments, const Tensor *weight,
-                                   const Tensor *bias, const GroupNormParameters *given)
+static BatchNormInputs norm_inputs(const Gpu *gpu, const Tensor *x, const Tensor *moments,
+                                   const Tensor *weight, const Tensor *bias,
+                                   const GroupNormParameters *given)
 {
     return (BatchNormInputs){
         .x = x->data,
@@ -17,7 +18,7 @@ static BatchNormInputs norm_inputs(const Tensor *x, const Tensor *moments, const
         .bias = bias->data,
         .parameters = {.epsilon = given->epsilon, .activation = given->activation},
         .group_channels = shape_columns(x->shape) / given->groups,
-        .tiling = tiling_choose(x->shape.dims[0], x->shape),
+        .tiling = tiling_choose(gpu->processors, x->shape.dims[0], x->shape),
     };
 }
 
@@ -51,7 +52,7 @@ bool cuda_group_norm_kernel(LaunchContext *context, const Call *call, Error *err
     const Tensor *in = call->in;
     BatchNormArguments norm = {
         .y = call->out[0].data,
-        .in = norm_inputs(&in[0], &call->out[1], &in[1], &in[2], call->parameters),
+        .in = norm_inputs(context->gpu, &in[0], &call->out[1], &in[1], &in[2], call->parameters),
     };
     Tiling tiling = norm.in.tiling;
     MomentsArguments partial = {
@@ -75,7 +76,7 @@ bool cuda_group_norm_gradient_kernel(LaunchContext *context, const Call *call, E
     BatchNormGradientArguments a = {
         .dx = call->out[0].data,
         .dy = in[0].data,
-        .in = norm_inputs(&in[1], &in[2], &in[3], &in[4], call->parameters),
+        .in = norm_inputs(context->gpu, &in[1], &in[2], &in[3], &in[4], call->parameters),
     };
     Tiling tiling = a.input_tiling = a.in.tiling;
     a.partials = launch_scratch(context, tiling_partial_bytes(tiling, GRADIENT_SUMS));

@@ -4,7 +4,7 @@
 #include "kernels/sequence.h"
 
 enum {
-    GRADIENT_BLOCKS = 256, /* one wave on the largest GPUs */
+    GRADIENT_BLOCKS_PER_SM = 2, /* all in one wave */
     MIN_GROUP_THREADS = 8,
     MIN_GROUP_ROWS = 4, /* to pay for storing its sums */
 };
@@ -55,7 +55,7 @@ bool cuda_residual_norm_kernel(LaunchContext *context, const Call *call, Error *
     return launch_norm(context, &a, call, call->out[1], err);
 }
 
-static RowGroups row_groups_choose(RowMapping mapping)
+static RowGroups row_groups_choose(RowMapping mapping, int processors)
 {
     int64_t vectors = mapping.columns / mapping.format.width;
     RowGroups groups = {.threads = MIN_GROUP_THREADS,
@@ -64,8 +64,8 @@ static RowGroups row_groups_choose(RowMapping mapping)
         groups.threads += smaller(groups.threads, WARP_THREADS);
     groups.in_block = BLOCK_THREADS / groups.threads;
     int64_t blocks = divide_up(mapping.rows, (int64_t)groups.in_block * MIN_GROUP_ROWS);
-    groups.count =
-        smaller(blocks, divide_up(GRADIENT_BLOCKS, groups.column_tiles)) * groups.in_block;
+    int64_t wave = larger(GRADIENT_BLOCKS_PER_SM * processors / groups.column_tiles, 1);
+    groups.count = smaller(blocks, wave) * groups.in_block;
     return groups;
 }
 
@@ -74,7 +74,7 @@ static bool launch_gradient(LaunchContext *context, LayerNormGradientArguments *
                             Error *err)
 {
     RowMapping mapping = a->mapping = row_mapping_choose(call->in[0].shape);
-    RowGroups groups = a->groups = row_groups_choose(mapping);
+    RowGroups groups = a->groups = row_groups_choose(mapping, context->gpu->processors);
     int64_t sums = LAYER_NORM_SUMS;
     while (sums && !a->sums[sums - 1])
         sums--;

@@ -83,6 +83,20 @@ DEVICE RowInputs<T, Z, W> row_inputs(const LayerNormGradientArguments &a, uint32
     return inputs;
 }
 
+enum { PREFETCH_DISTANCE = 3 }; /* in rows of a group */
+
+template <typename T, typename Z>
+DEVICE void row_prefetch(const LayerNormGradientArguments &a, uint32_t row, uint32_t column)
+{
+    if (row >= a.mapping.rows)
+        return;
+    uint32_t index = row * a.mapping.columns + column;
+    prefetch(static_cast<const T *>(a.dy) + index);
+    prefetch(static_cast<const Z *>(a.z) + index);
+    if (a.dz)
+        prefetch(static_cast<const Z *>(a.dz) + index);
+}
+
 /* A thread outside all groups or past the last column has no rows, but still reaches the
  * barriers. */
 struct GroupThread {
@@ -114,12 +128,14 @@ NORM_KERNEL(layer_norm_gradient, LayerNormGradientArguments, 2, 2)
     GroupThread thread = group_thread(a.groups, a.mapping);
     Vec<W> weight = load<W>(a.weight + thread.column);
     uint32_t step = dropout_step(a.dropout);
+    float per_column = 1 / (float)a.mapping.columns;
     Vec<W> sums[LAYER_NORM_SUMS] = {};
     RowInputs<T, Z, W> next = row_inputs<T, Z, W>(a, thread.first_row, thread.column);
     for (uint32_t top = 0, parity = 0; top < a.mapping.rows; top += a.groups.count, parity ^= 1) {
         uint32_t row = top + thread.first_row;
         RowInputs<T, Z, W> inputs = next;
         next = row_inputs<T, Z, W>(a, row + a.groups.count, thread.column);
+        row_prefetch<T, Z>(a, row + PREFETCH_DISTANCE * a.groups.count, thread.column);
         RowNorm norm = row_norm(inputs.moments, a.epsilon);
         Vec<W> dy = to_float<T, W>(inputs.dy);
         Vec<W> z = standardize(to_float<Z, W>(inputs.z), norm);
@@ -132,8 +148,8 @@ NORM_KERNEL(layer_norm_gradient, LayerNormGradientArguments, 2, 2)
         if (row >= a.mapping.rows)
             continue;
 
-        float mean_g = a.is_rms ? 0.0F : row_sums.at[0] / (float)a.mapping.columns;
-        float mean_gz = row_sums.at[1] / (float)a.mapping.columns;
+        float mean_g = a.is_rms ? 0.0F : row_sums.at[0] * per_column;
+        float mean_gz = row_sums.at[1] * per_column;
         Vec<W> d = to_float<Z, W>(inputs.dz);
         for (int i = 0; i < W; i++) {
             sums[SUM_FOR_WEIGHT].at[i] = fmaf(dy.at[i], z.at[i], sums[SUM_FOR_WEIGHT].at[i]);

@@ -8,14 +8,14 @@ template <int W> DEVICE Vec<W> divide_by_area(Vec<W> sum, const Window &window)
     return sum;
 }
 
-VECTOR_KERNEL(max_pool, PoolArguments)
+VECTOR_VARIANTS(max_pool, PoolArguments, 3, 3)
 {
     uint32_t first = thread_index() * W;
     if (first >= a.count)
         return;
-    auto value = [&](uint32_t index) { return load_as<T, W>(a.from, index); };
     WindowMax<W> best =
-        window_max<W>(a.pooling, first / a.pooling.channels, first % a.pooling.channels, value);
+        window_max<T, W, CELLS_AT_ONCE>(a.pooling, a.from, first / a.pooling.channels,
+                                        first % a.pooling.channels, [](Vec<W> x) { return x; });
     window_max_store<T>(a.to, a.argmax, first, best);
 }
 
@@ -35,9 +35,9 @@ VECTOR_KERNEL(avg_pool, PoolArguments)
     if (first >= a.count)
         return;
     Vec<W> sum = {};
-    auto add = [&](uint32_t index, uint32_t) { sum = vec_add(sum, load_as<T, W>(a.from, index)); };
+    auto add = [&](uint32_t, Vec<W> x) { sum = vec_add(sum, x); };
     Pixel output = pixel_at(a.pooling.output, first / a.pooling.channels);
-    for_each_cell(a.pooling, output, first % a.pooling.channels, add);
+    for_each_cell<T, W, CELLS_AT_ONCE>(a.pooling, a.from, output, first % a.pooling.channels, add);
     store_as<T>(a.to, first, divide_by_area(sum, a.pooling.window));
 }
 
@@ -47,8 +47,9 @@ VECTOR_KERNEL(avg_pool_gradient, PoolArguments)
     if (first >= a.count)
         return;
     Vec<W> sum = {};
-    auto add = [&](uint32_t index, uint32_t) { sum = vec_add(sum, load_as<T, W>(a.from, index)); };
+    auto fetch = [&](uint32_t index) { return load_stored<T, W>(a.from, index); };
+    auto add = [&](uint32_t, Stored<T, W> dy) { sum = vec_add(sum, to_float<T, W>(dy)); };
     Pixel input = pixel_at(a.pooling.input, first / a.pooling.channels);
-    for_each_window(a.pooling, input, first % a.pooling.channels, add);
+    for_each_window(a.pooling, input, first % a.pooling.channels, fetch, add);
     store_as<T>(a.to, first, divide_by_area(sum, a.pooling.window));
 }

@@ -80,6 +80,9 @@ DEVICE void add_micro_batch(ThreadTotal &total, const MicroBatchTensors &micro_b
 
 DEVICE ThreadTotal add_micro_batches(const int64_t *before, const MicroBatchTensors &micro_batches)
 {
+    /* The barriers of one micro-batch hold up the loads of the next. */
+    for (int64_t micro_batch = 1; micro_batch < micro_batches.count; micro_batch++)
+        prefetch(micro_batches.gradients + micro_batch * micro_batches.stride + vector_in_chunk());
     ThreadTotal total = total_load(before);
     for (int64_t micro_batch = 0; micro_batch < micro_batches.count; micro_batch++)
         add_micro_batch(total, micro_batches,

@@ -11,8 +11,8 @@ enum {
     ROW_MULTIPLE = 128,
     /* Each tile reads and writes all of dembedding, which at these sizes hides behind its
      * matmul. */
-    MAX_TILE_ROWS = 4096,
-    MAX_TILE_BYTES = 400 << 20,
+    MAX_TILE_ROWS = 8192,
+    TILE_BYTES_PER_SM = 9 << 20, /* since small GPUs have little memory */
 };
 
 enum { IN_X, IN_EMBEDDING, IN_BIAS, IN_LABELS };
@@ -128,9 +128,10 @@ static bool queue_tile(LaunchContext *context, VocabularyHead *head, int64_t top
                                                   stride - head->aligned, rows, err));
 }
 
-static int64_t max_tile_rows(int64_t row_bytes)
+static int64_t max_tile_rows(const Gpu *gpu, int64_t row_bytes)
 {
-    int64_t rows = smaller(MAX_TILE_BYTES / row_bytes, MAX_TILE_ROWS);
+    int64_t bytes = (int64_t)gpu->processors * TILE_BYTES_PER_SM;
+    int64_t rows = smaller(bytes / row_bytes, MAX_TILE_ROWS);
     return rows < ROW_MULTIPLE ? larger(rows, 1) : rows / ROW_MULTIPLE * ROW_MULTIPLE;
 }
 
@@ -169,7 +170,8 @@ bool cuda_vocabulary_loss_kernel(LaunchContext *context, const Call *call, Error
     int64_t rows = shape_rows(call->in[IN_X].shape);
     int64_t classes = shape_rows(call->in[IN_EMBEDDING].shape);
     int64_t stride = round_up(classes, CLASS_MULTIPLE);
-    int64_t most = smaller(rows, max_tile_rows(stride * type_bytes(call->in[IN_X].shape.type)));
+    int64_t most =
+        smaller(rows, max_tile_rows(context->gpu, stride * type_bytes(call->in[IN_X].shape.type)));
     VocabularyHead head = head_start(context, call, stride, most);
     if (head.copies && !copy_rows(context, head.embedding, stride,
                                   rows_from(call->in[IN_EMBEDDING], 0), classes, err))

@@ -18,7 +18,7 @@ VECTOR_KERNEL(pad, PadArguments)
  */
 template <typename T> DEVICE float exponential(float x)
 {
-    return is_low_precision<T> ? exp2f(x * 1.44269504F) : expf(x);
+    return is_low_precision<T> ? quick_exp2(x * LOG2_E) : expf(x);
 }
 
 /* With the bias, and -infinity in the padding. */

@@ -24,8 +24,10 @@ static bool probe_devices(DeviceProbe *probe, Error *err)
     probe->bf16 = probe->fp16 = probe->tf32 = SUPPORT_NATIVE;
     for (int ordinal = 0; ordinal < probe->devices; ordinal++) {
         int capability;
-        if (!gpu_check(&capability, ordinal, err))
+        int64_t bytes;
+        if (!gpu_check(&capability, &bytes, ordinal, err))
             return false;
+        probe->device_bytes = ordinal ? smaller(probe->device_bytes, bytes) : bytes;
         if (capability < AMPERE)
             probe->bf16 = probe->tf32 = SUPPORT_NONE;
     }

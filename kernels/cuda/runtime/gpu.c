@@ -15,6 +15,7 @@ typedef struct Identity {
     int major;
     int minor;
     int processors;
+    size_t bytes;
 } Identity;
 
 static bool attribute(int *value, CUdevice_attribute name, CUdevice gpu, Error *err)
@@ -27,19 +28,21 @@ static bool identify(Identity *identity, int ordinal, Error *err)
     if (!DRIVER(err, cuDeviceGet, &identity->handle, ordinal))
         return false;
     CUdevice gpu = identity->handle;
-    if (!DRIVER(err, cuDeviceGetName, identity->name, sizeof identity->name, gpu))
+    if (!DRIVER(err, cuDeviceGetName, identity->name, sizeof identity->name, gpu) ||
+        !DRIVER(err, cuDeviceTotalMem, &identity->bytes, gpu))
         return false;
     return attribute(&identity->major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu, err) &&
            attribute(&identity->minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu, err) &&
            attribute(&identity->processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu, err);
 }
 
-bool gpu_check(int *capability, int ordinal, Error *err)
+bool gpu_check(int *capability, int64_t *bytes, int ordinal, Error *err)
 {
     Identity identity;
     if (!identify(&identity, ordinal, err))
         return false;
     *capability = identity.major * 10 + identity.minor;
+    *bytes = (int64_t)identity.bytes;
     if (*capability < LOCKSTEP_CUDA_OLDEST)
         return fail(err,
                     "GPU %d (%s) has compute capability %d.%d, and this build starts at %d.%d; "
@@ -55,14 +58,12 @@ void gpu_describe(Facts *facts, int ordinal)
     char name[16];
     snprintf(name, sizeof name, "GPU %d", ordinal);
     Identity identity;
-    size_t bytes;
+    int64_t bytes;
     int capability;
     Error err;
-    bool is_known = identify(&identity, ordinal, &err) &&
-                    DRIVER(&err, cuDeviceTotalMem, &bytes, identity.handle);
-    if (is_known && gpu_check(&capability, ordinal, &err))
+    if (identify(&identity, ordinal, &err) && gpu_check(&capability, &bytes, ordinal, &err))
         facts_add(facts, name, "%s, capability %d.%d, %d SMs, %s", identity.name, identity.major,
-                  identity.minor, identity.processors, bytes_text((int64_t)bytes).text);
+                  identity.minor, identity.processors, bytes_text(bytes).text);
     else
         facts_add_lack(facts, name, err.message);
 }
@@ -76,6 +77,7 @@ bool gpu_start(Gpu *gpu, int ordinal, Error *err)
              identity.processors);
     gpu->handle = identity.handle;
     gpu->capability = identity.major * 10 + identity.minor;
+    gpu->processors = identity.processors;
     if (!gpu_read_versions(gpu, err))
         return false;
     /* The libraries use the runtime API, which shares only the primary context. */

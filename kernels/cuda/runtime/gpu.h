@@ -24,6 +24,7 @@ typedef struct Gpu {
     Arena arena;
     CUdevice handle;
     int capability; /* 86 for 8.6 */
+    int processors; /* SMs */
     CUcontext context;
     CUmodule module;
     cublasLtHandle_t blas;
@@ -49,7 +50,7 @@ typedef struct Gpu {
 } Gpu;
 
 /* Fails, with the remedy, if this build cannot use the GPU. Capability 8.6 is given as 86. */
-bool gpu_check(int *capability, int ordinal, Error *err);
+bool gpu_check(int *capability, int64_t *bytes, int ordinal, Error *err);
 
 /* Adds what the GPU is, or why it cannot be used. */
 void gpu_describe(Facts *facts, int ordinal);

@@ -10,8 +10,9 @@ struct Program {
     GpuStream *stream;
     Call *calls;
     int count;
-    CUgraphExec graph; /* once captured */
-    bool is_eager;     /* it has run, and will get no graph */
+    CUgraphExec graph;   /* once captured */
+    bool awaits_capture; /* the one that needs no run before it */
+    bool is_eager;       /* it has run, and will get no graph */
 };
 
 bool gpu_compile(Program **program, Device *device, const Call *calls, int count, Error *err)
@@ -95,10 +96,21 @@ static bool capture(Gpu *gpu, Program *program, CUstreamCaptureMode mode, Error 
     return captured;
 }
 
+/* A library that has yet to run a kernel may load and allocate as it is captured, which only the
+ * relaxed mode allows. */
+static void capture_unrun(Gpu *gpu, Program *program)
+{
+    Error failure;
+    if (program->awaits_capture && !capture(gpu, program, CU_STREAM_CAPTURE_MODE_RELAXED, &failure))
+        snprintf(gpu->device.fallback_reason, sizeof gpu->device.fallback_reason,
+                 "a CUDA graph could not be captured before its first run: %.180s",
+                 failure.message);
+    program->awaits_capture = false;
+}
+
 /* Loading code and making a graph can wait for another GPU of this process. In a collective, that
- * GPU waits for this one, so both are done before there is any. A library that has yet to run a
- * kernel may load and allocate as it is captured, which only the relaxed mode allows. */
-bool gpu_finish_compiling(Device *device, Error *err)
+ * GPU waits for this one, so both are done before there is any, unless this GPU is alone. */
+bool gpu_finish_compiling(Device *device, bool lazily, Error *err)
 {
     Gpu *gpu = (Gpu *)device;
     if (!gpu_enter(gpu, err))
@@ -108,12 +120,9 @@ bool gpu_finish_compiling(Device *device, Error *err)
         gpu->stream = program->stream;
         if (!provide_workspace(gpu, err))
             return false;
-        Error failure;
-        if (!program->graph && !program->is_eager && !gpu->options.graphs_off &&
-            !capture(gpu, program, CU_STREAM_CAPTURE_MODE_RELAXED, &failure))
-            snprintf(device->fallback_reason, sizeof device->fallback_reason,
-                     "a CUDA graph could not be captured before its first run: %.180s",
-                     failure.message);
+        program->awaits_capture = !program->graph && !program->is_eager && !gpu->options.graphs_off;
+        if (!lazily)
+            capture_unrun(gpu, program);
     }
     gpu->stream = in_use;
     return gpu_wait_idle(gpu, err);
@@ -150,6 +159,9 @@ bool gpu_run(Device *device, Program *program, Error *err)
     assert(program->stream == gpu->stream);
     if (!gpu_enter(gpu, err))
         return false;
+    if (program->awaits_capture && !provide_workspace(gpu, err))
+        return false;
+    capture_unrun(gpu, program);
     if (program->graph)
         return DRIVER(err, cuGraphLaunch, program->graph, gpu->stream->handle);
     return program->is_eager ? queue_calls(gpu, program, err) : run_first(gpu, program, err);

@@ -1,11 +1,12 @@
-/* A program runs as one CUDA graph, which gpu_finish_compiling captures. One that has none yet runs
- * call by call, and is captured then. If that fails too, it keeps running call by call. */
+/* A program runs as one CUDA graph, which gpu_finish_compiling captures, or leaves to the start of
+ * its first run. One that then has none runs call by call, and is captured after that. If that
+ * fails too, it keeps running call by call. */
 #pragma once
 
 #include "kernels/cuda/runtime/gpu.h"
 
 bool gpu_compile(Program **program, Device *device, const Call *calls, int count, Error *err);
-bool gpu_finish_compiling(Device *device, Error *err);
+bool gpu_finish_compiling(Device *device, bool lazily, Error *err);
 bool gpu_run(Device *device, Program *program, Error *err);
 void gpu_graphs_free(Gpu *gpu);
 

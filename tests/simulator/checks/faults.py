@@ -217,7 +217,7 @@ FAULTS = [
     ),
     Fault(
         "swapped strides of a convolution",
-        "kernels/cuda/ops/conv.c",
+        "kernels/cuda/conv/cudnn.c",
         "1, d[2] * d[3], d[3]}",
         "1, d[3], d[1] * d[3]}",
         Kernels("conv {3, 7, 5, 1}*"),

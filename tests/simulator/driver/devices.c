@@ -155,7 +155,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     TRY(device_find(&gpu, device));
     /* Few SMs, so that grids sized by their number are small and their loops go round. */
     const int answers[][2] = {
-        {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 4},
+        {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, sim_capability(gpu) / 10},
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, sim_capability(gpu) % 10},
     };

@@ -186,9 +186,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
         REQUIRE(preference->alignments[i] >= element_bytes(matmul.layouts[i].element),
                 CUBLAS_STATUS_INVALID_VALUE, "%s is less aligned than its elements", names[i]);
     *count = 0;
-    /* Which products have an epilogue varies by GPU. Here it is those with aligned columns, and
-     * sums of four terms or more. */
-    if (matmul.bias.bytes % EPILOGUE_ALIGNMENT || (matmul.bias.bytes && matmul.k < 4))
+    /* Which products have an epilogue varies by GPU. Here it is sums of two terms or more. */
+    if (matmul.bias.bytes && matmul.k < 2)
         return CUBLAS_STATUS_NOT_SUPPORTED;
     uintptr_t bias = matmul.bias.address | WORKSPACE_ALIGNMENT;
     Algorithm algorithm;
@@ -246,6 +245,19 @@ static void multiply(float *product, const float *a, const float *b, const Matmu
     gemm_add(&(Gemm){matmul->n, m, terms - half, b + half, k, 1, a + half * m, m, product, m});
 }
 
+/* As on an H100, with cuBLASLt 13.1: in these cases the product is rounded to D's type before the
+ * bias or C is added. */
+static bool rounds_twice(const Matmul *matmul)
+{
+    bool is_aligned = true;
+    for (int i = 0; i < OPERANDS; i++) {
+        const Layout *layout = &matmul->layouts[i];
+        is_aligned &= layout->leading * element_bytes(layout->element) % EPILOGUE_ALIGNMENT == 0;
+    }
+    bool adds_in_memory = matmul->beta == 1 && matmul->spans[C].address == matmul->spans[D].address;
+    return is_aligned ? adds_in_memory : matmul->bias.bytes != 0;
+}
+
 static void run_one(const Matmul *matmul, int64_t batch)
 {
     int64_t m = matmul->m;
@@ -258,10 +270,12 @@ static void run_one(const Matmul *matmul, int64_t batch)
     const void *c = matrix_of_batch(matmul, C, batch);
     void *d = matrix_of_batch(matmul, D, batch);
     const void *bias = span_resolve(matmul->bias);
+    int bits = rounds_twice(matmul) ? element_bits(element) : FLOAT_BITS;
     for (int64_t j = 0; j < matmul->n; j++)
         for (int64_t i = 0; i < m; i++) {
             float old = c ? element_read(c, element, j * matmul->layouts[C].leading + i) : 0;
-            float sum = matmul->alpha * product[j * m + i] + matmul->beta * old;
+            float sum =
+                element_round(matmul->alpha * product[j * m + i], bits) + matmul->beta * old;
             element_write(d, element, j * matmul->layouts[D].leading + i,
                           bias ? sum + element_read(bias, element, i) : sum);
         }

@@ -1,6 +1,6 @@
-#include "kernels/cuda/ops/conv.h"
+#include "kernels/cuda/conv/cudnn.h"
 
-#include "kernels/cuda/runtime/launch_context.h"
+#include "kernels/cuda/conv/conv.h"
 
 /* A call's two inputs and its output. */
 enum { TENSORS = 3 };
@@ -76,15 +76,6 @@ static bool describe_window(Descriptor *convolution, Descriptors *owner, const C
                             COUNT_OF(attributes), err);
 }
 
-/* A vision transformer's patches make a large matmul, yet for their few channels cuDNN may rank an
- * engine without tensor cores first. */
-static bool embeds_patches(const ConvParameters *conv)
-{
-    enum { SMALLEST_PATCH = 8 };
-    return window_tiles(conv->window) && conv->window.size[0] >= SMALLEST_PATCH &&
-           conv->groups == 1;
-}
-
 bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const EngineTarget *target,
                Error *err)
 {
@@ -117,9 +108,7 @@ bool conv_plan(EnginePlan *plan, Descriptors *owner, const Call *call, const Eng
                              1,
                              arithmetic_of(shapes[0].type, call->tf32),
                              CONV_WORKSPACE_LIMIT,
-                             .adds_to_output = beta != 0,
-                             .prefers_tensor_cores = type_is_low_precision(shapes[0].type) &&
-                                                     embeds_patches(parameters)};
+                             .adds_to_output = beta != 0};
     return descriptor_build(&operation, owner, direction->type, attributes, COUNT_OF(attributes),
                             err) &&
            engine_choose(plan, owner, &request, target, err);
@@ -152,7 +141,7 @@ static const PlanKind convolution_kind = {
     .release = convolution_release,
 };
 
-bool cuda_conv_kernel(LaunchContext *context, const Call *call, Error *err)
+bool conv_by_cudnn(LaunchContext *context, const Call *call, Error *err)
 {
     const CudnnConvolution *convolution = launch_plan(context, &convolution_kind, call, err);
     if (!convolution)
@@ -167,6 +156,3 @@ bool cuda_conv_kernel(LaunchContext *context, const Call *call, Error *err)
     return context->dry_run || engine_run(&convolution->plan, context->gpu->stream->dnn, tensor_ids,
                                           addresses, TENSORS, workspace, err);
 }
-
-CUDA_KERNEL_ALIAS(conv_input_gradient, cuda_conv_kernel);
-CUDA_KERNEL_ALIAS(conv_weight_gradient, cuda_conv_kernel);
