@@ -125,7 +125,7 @@ static bool open_job(Job *job, const TestModelRun *run, Error *err)
         text = arena_format(arena, "%s%s", text, model_of_examples(arena));
     const char *overrides[] = {
         arena_format(arena, "train.precision=%s", precision_names[run->precision]),
-        arena_format(arena, "parallel={backend: %s, devices: 1}", run->backend->name),
+        arena_format(arena, "parallel={backend: %s, devices: 1, streams: 1}", run->backend->name),
         "data.workers=0",
         run->test_model->keeps_average ? "train.ema=0.9" : "train.ema=0",
     };

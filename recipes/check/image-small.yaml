@@ -8,6 +8,7 @@ model:
     - batch_norm
     - relu
     - max_pool: {kernel: 2}
+    - conv: {channels: 8, kernel: 2}
     - flatten
     - dropout: {rate: 0.25}
     - linear: {features: 10}

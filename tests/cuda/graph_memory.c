@@ -76,6 +76,7 @@ static void an_old_drivers_graphs_are_counted(void **state)
     Communicator comm = {
         .transport = &(Transport){.allocate = allocate}, .group = &group, .device = device};
     Rank rank = {&job, &group, &cuda_backend, device, &comm, .training = true};
+    job.timeline.steps = INT32_MAX; /* so that all graphs are made at once */
     assert_true(rank_prepare(&rank, &err));
     print_message("%ld nodes, and room for %ld\n", nodes, planned / NODE_BYTES);
     assert_in_range(planned, nodes * NODE_BYTES, 2 * nodes * NODE_BYTES);

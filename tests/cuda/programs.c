@@ -94,7 +94,7 @@ static Tensor tensor_new(Device *device, Shape shape)
 }
 
 /* Each sums more rows of ones than the last, and so needs more scratch. Returns where they do. */
-static Tensor compile_sums(Program *programs[PROGRAMS], Device *device)
+static Tensor compile_sums(Program *programs[PROGRAMS], Device *device, bool lazily)
 {
     static const ActivationParameters none = {ACTIVATION_NONE};
     static float values[ROWS * COLUMNS];
@@ -111,7 +111,7 @@ static Tensor compile_sums(Program *programs[PROGRAMS], Device *device)
         MUST(backend->compile(&programs[i], device, &call, 1, &err));
         assert_true(((Gpu *)device)->stream->workspace_needed > needed);
     }
-    MUST(backend->finish_compiling(device, false, &err));
+    MUST(backend->finish_compiling(device, lazily, &err));
     return sums;
 }
 
@@ -125,7 +125,7 @@ static void expect_sums(Device *device, Tensor sums, int program)
 static void first_runs_neither_allocate_nor_capture_nor_wait(void **state)
 {
     Program *programs[PROGRAMS];
-    Tensor sums = compile_sums(programs, *state);
+    Tensor sums = compile_sums(programs, *state, false);
     assert_int_equal(allocations, 1);
     assert_int_equal(captures, PROGRAMS);
     for (int i = 0; i < PROGRAMS; i++) {
@@ -136,11 +136,25 @@ static void first_runs_neither_allocate_nor_capture_nor_wait(void **state)
     }
 }
 
+static void a_lazy_program_is_captured_once_and_waits_for_nothing(void **state)
+{
+    Program *programs[PROGRAMS];
+    Tensor sums = compile_sums(programs, *state, true);
+    assert_int_equal(captures, 0);
+    for (int i = 0; i < 2; i++) {
+        allocations = stream_queries = 0;
+        MUST(backend->run(*state, programs[1], &err));
+        assert_int_equal(allocations + stream_queries, 0);
+        assert_int_equal(captures, 1);
+        expect_sums(*state, sums, 1);
+    }
+}
+
 static void a_spoiled_early_capture_is_made_after_the_first_run(void **state)
 {
     captures_to_spoil = PROGRAMS;
     Program *programs[PROGRAMS];
-    Tensor sums = compile_sums(programs, *state);
+    Tensor sums = compile_sums(programs, *state, false);
     for (int i = 0; i < 2 * PROGRAMS; i++) {
         MUST(backend->run(*state, programs[i % PROGRAMS], &err));
         expect_sums(*state, sums, i % PROGRAMS);
@@ -160,7 +174,7 @@ static void a_program_that_cannot_be_captured_runs_call_by_call(void **state)
     warnings = 0;
     ((Device *)*state)->warn = count_warning;
     Program *programs[PROGRAMS];
-    Tensor sums = compile_sums(programs, *state);
+    Tensor sums = compile_sums(programs, *state, false);
     for (int i = 0; i < 3 * PROGRAMS; i++) {
         stream_queries = 0;
         MUST(backend->run(*state, programs[i % PROGRAMS], &err));
@@ -174,7 +188,7 @@ static void a_program_that_cannot_be_captured_runs_call_by_call(void **state)
 static void poison_fills_the_memory_and_the_workspace(void **state)
 {
     Program *programs[PROGRAMS];
-    Tensor sums = compile_sums(programs, *state);
+    Tensor sums = compile_sums(programs, *state, false);
     MUST(backend->run(*state, programs[0], &err));
     const void *places[] = {sums.data, ((Gpu *)*state)->stream->workspace};
     for (int poisoned = 0; poisoned < 2; poisoned++) {
@@ -286,6 +300,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(first_runs_neither_allocate_nor_capture_nor_wait),
+        TEST(a_lazy_program_is_captured_once_and_waits_for_nothing),
         TEST(a_spoiled_early_capture_is_made_after_the_first_run),
         TEST(a_program_that_cannot_be_captured_runs_call_by_call),
         TEST(poison_fills_the_memory_and_the_workspace),

@@ -1,6 +1,7 @@
 #include "tests/cudnn/gather.h"
 
 #include "cli/recipe/recipe.h"
+#include "kernels/cuda/conv/conv.h"
 #include "train/job/job.h"
 
 #include <string.h>
@@ -17,6 +18,11 @@ static bool same_convolution(const Call *a, const Call *b)
 
 static void add_convolution(Demands *demands, const char *recipe, Call call)
 {
+    ConvParameters rest;
+    if (conv_method(&call) == CONV_IM2COL)
+        call = im2col_remainder(&rest, &call);
+    if (conv_method(&call) != CONV_CUDNN)
+        return;
     for (int i = 0; i < demands->convolution_count; i++)
         if (same_convolution(&demands->convolutions[i].call, &call))
             return;

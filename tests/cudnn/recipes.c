@@ -31,21 +31,11 @@ static void count(Tally *tally, bool is_sound, Depth depth, const char *recipe, 
 static bool may_be_plain(const Call *call, int architecture)
 {
     const ConvParameters *parameters = call->parameters;
-    Shape dy = call->in[0].shape;
-    if (call->tf32)
-        return true;
-    /* Of squeeze-and-excitation, where each sum has only one term for a sample. */
-    if (call->kernel == KERNEL_CONV_WEIGHT_GRADIENT)
-        return shape_rows(call->in[1].shape) == dy.dims[0];
-    if (call->kernel != KERNEL_CONV_INPUT_GRADIENT)
-        return false;
-    if (architecture < AMPERE)
-        return parameters->window.stride[0] > 1;
-    /* One of EfficientNet-B0's expansions, in a small batch. */
-    return architecture == AMPERE && shape_equal(dy, SHAPE(dy.type, 12, 14, 14, 672));
+    return call->tf32 || (architecture < AMPERE && call->kernel == KERNEL_CONV_INPUT_GRADIENT &&
+                          parameters->window.stride[0] > 1);
 }
 
-/* Those that compile are depthwise: the first in each direction stands for the rest. */
+/* Those that compile are grouped: the first in each direction stands for the rest. */
 static void check_convolutions(Tally *tally, const Demands *demands, int architecture, bool all)
 {
     bool has_compiled[KERNEL_COUNT] = {0};

@@ -116,6 +116,11 @@ const Case product_cases[] = {
     CASE(conv, {1, 14, 11, 40}, SQUARE(5, 2, 2), DEPTHWISE(40)),
     CASE(conv, {3, 4, 2, 16}, SQUARE(5, 2, 2), DEPTHWISE(16)),
     CASE(conv, {2, 7, 5, 33}, SQUARE(3, 2, 1), DEPTHWISE(33), .spoil = NAN),
+    CASE(conv, {2, 10, 13, 6}, .window = {{3, 3}, {2, 2}, {0, 2}}, DEPTHWISE(6)),
+    CASE(conv, {2, 9, 12, 10}, .window = {{5, 5}, {2, 2}, {1, 3}}, DEPTHWISE(10)),
+    CASE(conv, {2, 11, 9, 66}, .window = {{7, 7}, {1, 1}, {0, 4}}, DEPTHWISE(66)),
+    /* So many patches that a GPU's thread takes several. */
+    CASE(conv, {1700, 3, 3, 64}, SQUARE(3, 1, 1), DEPTHWISE(64)),
     /* Depthwise with windows that those models lack. */
     CASE(conv, {1, 9, 8, 12}, SQUARE(7, 1, 3), DEPTHWISE(12)),
     CASE(conv, {2, 7, 9, 8}, .window = {{3, 3}, {1, 2}, {0, 2}}, DEPTHWISE(8)),

@@ -206,6 +206,19 @@ template <typename T, int W> DEVICE void store_as(void *tensor, uint32_t index, 
     store_stored<T, W>(tensor, index, to_stored<T>(values));
 }
 
+/* The same for a whole vector, which is marked to leave the L2 cache before anything else. */
+template <typename T, int W> DEVICE void stream_as(void *tensor, uint32_t index, Vec<W> values)
+{
+#ifdef __CUDA_ARCH__
+    static_assert(sizeof(Stored<T, W>) == sizeof(uint4));
+    Stored<T, W> stored = to_stored<T>(values);
+    __stcs(reinterpret_cast<uint4 *>(static_cast<T *>(tensor) + index),
+           *reinterpret_cast<const uint4 *>(&stored));
+#else
+    store_as<T>(tensor, index, values);
+#endif
+}
+
 /* The same for a type that is known only at run time, and a tensor of any size. */
 template <int W> DEVICE Vec<W> load_typed(DataType type, const void *tensor, size_t index)
 {

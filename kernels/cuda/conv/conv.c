@@ -12,8 +12,18 @@ ConvTensors conv_tensors(const Call *call)
     return (ConvTensors){.x = in[1], .w = call->out[0], .y = in[0]};
 }
 
-/* y = x w', dx = dy w + addend, and dw = dy' x. */
-bool conv_by_matmul(LaunchContext *context, const Call *call, Error *err)
+ConvMethod conv_method(const Call *call)
+{
+    if (conv_is_pointwise(call->parameters))
+        return CONV_MATMUL;
+    if (depthwise_takes(call))
+        return CONV_DEPTHWISE;
+    return im2col_takes(call) ? CONV_IM2COL : CONV_CUDNN;
+}
+
+/* y = x w', dx = dy w + addend, and dw = dy' x. cuDNN may pass these on to cuBLASLt too, but then
+ * lets it add up the parts of a split sum in 16 bits, with no note that says so. */
+static bool conv_by_matmul(LaunchContext *context, const Call *call, Error *err)
 {
     Call matmul = *call;
     matmul.parameters = &(MatmulParameters){
@@ -25,13 +35,11 @@ bool conv_by_matmul(LaunchContext *context, const Call *call, Error *err)
 
 bool cuda_conv_kernel(LaunchContext *context, const Call *call, Error *err)
 {
-    if (conv_is_pointwise(call->parameters))
-        return conv_by_matmul(context, call, err);
-    if (depthwise_takes(call))
-        return conv_by_depthwise(context, call, err);
-    if (im2col_takes(call))
-        return conv_by_im2col(context, call, err);
-    return conv_by_cudnn(context, call, err);
+    static CudaKernel *const methods[] = {[CONV_MATMUL] = conv_by_matmul,
+                                          [CONV_DEPTHWISE] = conv_by_depthwise,
+                                          [CONV_IM2COL] = conv_by_im2col,
+                                          [CONV_CUDNN] = conv_by_cudnn};
+    return methods[conv_method(call)](context, call, err);
 }
 
 CUDA_KERNEL_ALIAS(conv_input_gradient, cuda_conv_kernel);

@@ -12,17 +12,19 @@ typedef struct ConvTensors {
 
 ConvTensors conv_tensors(const Call *call);
 
-/* For a window of one cell. cuDNN may pass these on to cuBLASLt too, but then lets it add up the
- * parts of a split sum in 16 bits, with no note that says so. */
-CudaKernel conv_by_matmul;
+typedef enum ConvMethod {
+    CONV_MATMUL,    /* for a window of one cell */
+    CONV_DEPTHWISE, /* our own kernels, for the usual windows */
+    CONV_IM2COL,    /* for an image's few channels, which tensor cores cannot read as they are */
+    CONV_CUDNN,
+} ConvMethod;
 
-/* Our own kernels, for the usual depthwise windows (depthwise.c). */
+ConvMethod conv_method(const Call *call);
+
 bool depthwise_takes(const Call *call);
-CudaKernel conv_by_depthwise;
-
-/* For an image of a few channels, which tensor cores cannot read as it is (im2col.c). */
 bool im2col_takes(const Call *call);
-CudaKernel conv_by_im2col;
 
-/* For any call (cudnn.c). */
-CudaKernel conv_by_cudnn;
+/* The convolution that is left once x is unfolded. Of its tensors, only y has an address. */
+Call im2col_remainder(ConvParameters *parameters, const Call *call);
+
+CudaKernel conv_by_depthwise, conv_by_im2col, conv_by_cudnn;

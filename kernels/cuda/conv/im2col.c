@@ -17,7 +17,6 @@ enum {
 typedef struct Unfolding {
     ConvParameters unfolded;
     ConvParameters rest;
-    bool is_whole;
     int64_t terms;
     Shape x; /* these two have the terms as their channels, with padding */
     Shape w;
@@ -41,12 +40,12 @@ static Unfolding unfolding_of(const Call *call)
     ConvTensors tensors = conv_tensors(call);
     const int64_t *x = tensors.x.shape.dims, *w = tensors.w.shape.dims, *y = tensors.y.shape.dims;
     Unfolding u = {.unfolded = *conv, .rest = pointwise};
-    u.is_whole = w[1] * w[2] * w[3] <= SMALL_WINDOW_TERMS || conv->window.stride[0] >= w[1];
-    if (!u.is_whole)
+    bool is_whole = w[1] * w[2] * w[3] <= SMALL_WINDOW_TERMS || conv->window.stride[0] >= w[1];
+    if (!is_whole)
         move_axis(&u.rest, &u.unfolded, 0);
     u.terms = u.unfolded.window.size[0] * w[2] * w[3];
-    int64_t channels = round_up(u.terms, u.is_whole ? ALIGNED_CHANNELS : CUDNN_TILE_CHANNELS);
-    u.x = SHAPE(tensors.x.shape.type, x[0], u.is_whole ? y[1] : x[1], y[2], channels);
+    int64_t channels = round_up(u.terms, is_whole ? ALIGNED_CHANNELS : CUDNN_TILE_CHANNELS);
+    u.x = SHAPE(tensors.x.shape.type, x[0], is_whole ? y[1] : x[1], y[2], channels);
     u.w = SHAPE(tensors.w.shape.type, w[0], u.rest.window.size[0], 1, channels);
     return u;
 }
@@ -79,31 +78,38 @@ static bool unfold(LaunchContext *context, Tensor y, Tensor x, const ConvParamet
     return launch_tiles(context, "im2col", a.tiling, &a, err);
 }
 
-static Tensor scratch_tensor(LaunchContext *context, Shape shape)
+Call im2col_remainder(ConvParameters *parameters, const Call *call)
 {
-    return (Tensor){.data = launch_scratch(context, shape_bytes(shape)), .shape = shape};
+    Unfolding u = unfolding_of(call);
+    *parameters = u.rest;
+    Call rest = *call;
+    rest.parameters = parameters;
+    bool is_forward = call->kernel == KERNEL_CONV;
+    rest.in[is_forward ? 0 : 1] = (Tensor){.shape = u.x};
+    *(is_forward ? &rest.in[1] : &rest.out[0]) = (Tensor){.shape = u.w};
+    return rest;
 }
 
 bool conv_by_im2col(LaunchContext *context, const Call *call, Error *err)
 {
     Unfolding u = unfolding_of(call);
     ConvTensors given = conv_tensors(call);
-    Tensor x = scratch_tensor(context, u.x);
-    if (!unfold(context, x, given.x, &u.unfolded, u.terms, err))
+    Call rest = im2col_remainder(&u.rest, call);
+    bool is_forward = call->kernel == KERNEL_CONV;
+    Tensor *x = &rest.in[is_forward ? 0 : 1];
+    x->data = launch_scratch(context, shape_bytes(u.x));
+    if (!unfold(context, *x, given.x, &u.unfolded, u.terms, err))
         return false;
 
     /* Unfolding by a window of one cell pads the weights' rows, or cuts their padding off. */
     Tensor w = {.data = given.w.data, .shape = u.w};
     w.shape.dims[3] = u.terms;
     bool pads = u.terms != shape_columns(u.w);
-    Tensor padded = pads ? scratch_tensor(context, u.w) : w;
-    CudaKernel *convolve = u.is_whole ? conv_by_matmul : conv_by_cudnn;
-    if (call->kernel == KERNEL_CONV) {
-        Call forward = {KERNEL_CONV, &u.rest, {x, padded}, {given.y}, .tf32 = call->tf32};
-        return (!pads || unfold(context, padded, w, &pointwise, u.terms, err)) &&
-               convolve(context, &forward, err);
-    }
-    Call gradient = {call->kernel, &u.rest, {given.y, x}, {padded}, .tf32 = call->tf32};
-    return convolve(context, &gradient, err) &&
-           (!pads || unfold(context, w, padded, &pointwise, u.terms, err));
+    Tensor *padded = is_forward ? &rest.in[1] : &rest.out[0];
+    padded->data = pads ? launch_scratch(context, shape_bytes(u.w)) : w.data;
+    if (pads && is_forward && !unfold(context, *padded, w, &pointwise, u.terms, err))
+        return false;
+    if (!cuda_conv_kernel(context, &rest, err))
+        return false;
+    return !pads || is_forward || unfold(context, w, *padded, &pointwise, u.terms, err);
 }

@@ -143,7 +143,7 @@ template <typename T, int W> DEVICE void vocabulary_loss(const VocabularyArgumen
         for (int i = 0; i < W; i++)
             x.at[i] = fmaf(factor, exponential<T>(x.at[i] - softmax.largest),
                            column + i == label ? -of_label : -of_others);
-        store_as<T>(row, column, x);
+        stream_as<T>(row, column, x); /* to leave the cache to rows that will be read again */
     });
 }
 

@@ -28,9 +28,9 @@ def test_the_trace_the_log_and_the_summary_agree(lockstep, gpus, mode):
     run = on(lockstep, gpus).run(SMALL, "parallel.devices=2", f"parallel.mode={mode}", "--trace")
     devices = laps_by_device(run)
     assert list(devices) == [f"{'GPU' if gpus else 'CPU device'} {i}" for i in (0, 1)]
-    # Five micro-batches a step: three for one device and two for the other.
+    # Five micro-batches a step: three for one device and two for the other. A GPU's run at once.
     computes = [sum(lap["name"] == "compute" for lap in laps) for laps in devices.values()]
-    assert sorted(computes) == [20, 30]
+    assert sorted(computes) == ([10, 10] if gpus else [20, 30])
     for laps in devices.values():
         for lap, following in itertools.pairwise(laps):
             assert following["ts"] - lap["ts"] - lap["dur"] == pytest.approx(0.001, abs=1e-4)
@@ -73,6 +73,7 @@ def test_a_step_may_have_more_micro_batches_than_there_are_stamps(lockstep, gpus
         data={"format": "synthetic", "samples": 300, "size": 2, "classes": 2},
         model={"layers": ["flatten", {"linear": {"features": 2}}]},
         batch={"global": 300, "micro": 1},
+        parallel={"streams": 1},
     )
     run = on(lockstep, gpus).run(recipe, "train.duration=2 steps", "parallel.devices=1", "--trace")
     (laps,) = laps_by_device(run).values()

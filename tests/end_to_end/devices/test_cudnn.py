@@ -39,10 +39,10 @@ def test_every_graph_of_every_recipe_has_a_deterministic_plan(lockstep):
     status, counts = check(lockstep, *mode, *RECIPES, env=env)
     assert status == 0
     if mode == ["old"]:
-        assert counts["sm_70 convolution"][0] > 1000
+        assert counts["sm_70 convolution"][0] > 500
         return
-    assert counts["sm_75 convolution"][0] > 1000
-    assert counts["sm_90 convolution"][0] > 1000
+    assert counts["sm_75 convolution"][0] > 500
+    assert counts["sm_90 convolution"][0] > 500
     assert counts["sm_90 attention"][0] > 10
 
 

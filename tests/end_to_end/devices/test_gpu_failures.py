@@ -157,7 +157,8 @@ def test_ranks_on_one_gpu_are_told_to_part(lockstep, for_four):
 def test_memory_runs_out_for_a_moment(lockstep, mode, call, words):
     """Without graphs, since a capture that fails is made again."""
     env = {"LOCKSTEP_SIM_FAIL": f"{call}@1", "LOCKSTEP_CUDA_GRAPHS": "off"}
-    message = failure(lockstep.simulating(2), small(), f"parallel.mode={mode}", env=env)
+    settings = f"parallel.mode={mode}", "data.channels=8"  # enough for cuDNN
+    message = failure(lockstep.simulating(2), small(), *settings, env=env)
     assert message.startswith("rank 1: ")
     assert words in message
 

@@ -8,12 +8,14 @@ from pathlib import Path
 import pytest
 from promise import outcome
 
-from harness import BINARY, ROOT, assert_mentions, small
+from harness import BINARY, ROOT, SMALL, assert_mentions, small
 
 GRAPHS_OFF = {"LOCKSTEP_CUDA_GRAPHS": "off"}
 POISON = {"LOCKSTEP_CUDA_POISON": "on"}
 EXCLUDE = "LOCKSTEP_CUDA_EXCLUDE_ENGINES"
 SHORT = "train.duration=3 steps"
+# With fewer channels, its convolution would not go to cuDNN.
+FOR_CUDNN = small(data=SMALL["data"] | {"channels": 8})
 
 
 def engines(run):
@@ -37,7 +39,7 @@ def test_neither_graphs_nor_poison_change_a_bit(lockstep, model, precision):
 def test_poison_shows_a_read_of_what_an_earlier_micro_batch_left(lockstep):
     """Every second micro-batch's input is not normalised, so the model reads stale memory."""
     gpu, env = lockstep.simulating(1), GRAPHS_OFF | {"LOCKSTEP_SIM_SPOIL": "flicker:normalize"}
-    recipe = small(model={"layers": ["flatten", {"linear": 4}]})
+    recipe = small(model={"layers": ["flatten", {"linear": 4}]}, parallel={"streams": 1})
     assert gpu.run(recipe, SHORT, env=env).summary["status"] == "finished"
     assert gpu.run(recipe, SHORT, env=env | POISON, status=None).summary["status"] == "diverged"
 
@@ -89,33 +91,33 @@ def test_an_engine_of_the_errata_is_avoided_where_it_is_faulty(
 ):
     gpus, env = lockstep.simulating(2), {"LOCKSTEP_SIM_CAPABILITY": capability}
     one, two = (
-        gpus.run(small(), SHORT, f"parallel.devices={count}", env=env | {library: faulty})
+        gpus.run(FOR_CUDNN, SHORT, f"parallel.devices={count}", env=env | {library: faulty})
         for count in (1, 2)
     )
     assert one.weights == two.weights
     assert engine not in engines(one)
-    assert engine in engines(gpus.run(small(), SHORT, env=env | {library: mended}))
+    assert engine in engines(gpus.run(FOR_CUDNN, SHORT, env=env | {library: mended}))
 
 
 def test_a_variable_excludes_more_engines_and_the_run_records_it(lockstep):
     gpu = lockstep.simulating(1)
     usual, other = (
-        gpu.run(small(), "--steps", 3),
-        gpu.run(small(), env={EXCLUDE: "WGRAD:5, dgrad:9"}),
+        gpu.run(FOR_CUDNN, "--steps", 3),
+        gpu.run(FOR_CUDNN, env={EXCLUDE: "WGRAD:5, dgrad:9"}),
     )
     assert engines(usual) == {"fprop:5", "wgrad:5"}
     assert engines(other) == {"fprop:5", "wgrad:6"}
     assert "cuDNN engines" in gpu("diff", usual.folder, other.folder, status=None).stdout
     resumed = gpu("resume", usual.folder, env={EXCLUDE: "wgrad:5"})
     assert "the checkpoint's engines was fprop:5,wgrad:5" in resumed.stderr
-    failed = gpu.run(small(), env={EXCLUDE: "fprop:5,fprop:6"}, status=1)
+    failed = gpu.run(FOR_CUDNN, env={EXCLUDE: "fprop:5,fprop:6"}, status=1)
     assert_mentions(failed.result.stderr, "no deterministic", "engine 6, is excluded")
 
 
 @pytest.mark.parametrize("mode", ["threads", "processes"])
 def test_ranks_that_chose_different_engines_do_not_train(lockstep, mode):
     env = {"LOCKSTEP_SIM_ODD_GPU": "1"}
-    run = lockstep.simulating(2).run(small(), f"parallel.mode={mode}", env=env, status=1)
+    run = lockstep.simulating(2).run(FOR_CUDNN, f"parallel.mode={mode}", env=env, status=1)
     assert_mentions(run.result.stderr, "rank 1 (engines [fprop:6", "rank 0 (engines [fprop:5")
     assert not (run.folder / "model.safetensors").exists()
 

@@ -172,7 +172,7 @@ def test_a_gpu_holds_the_whole_sum_only_where_it_sends_it(lockstep):
     recipe = small(model={"layers": layers}, optimizer={"type": "sgd"})
     for devices, micro_batches, expected in [(2, 3, 16), (2, 1, 12.5), (8, 2, 9.5)]:
         batch = f"batch={{global: {devices * micro_batches}, micro: 1}}"
-        plan = gpus.plan(recipe, batch, f"parallel.devices={devices}")
+        plan = gpus.plan(recipe, batch, f"parallel.devices={devices}", "parallel.streams=1")
         assert plan["device_bytes"] / plan["parameters"] == pytest.approx(expected, abs=0.1)
 
 
@@ -183,3 +183,24 @@ def test_streams_cost_memory_only_where_they_have_work(lockstep):
     assert plans[0]["device_bytes"] < plans[1]["device_bytes"] == plans[2]["device_bytes"]
     assert lockstep.plan(small(), "parallel.streams=4")["streams"] == 1
     assert re.search(r"parallel.streams.* 8", lockstep.refusal(small(), "parallel.streams=9"))
+
+
+@pytest.mark.parametrize(
+    ("micro_batches", "gibibytes", "devices", "expected"),
+    [
+        (5, 16, "1", 5),
+        (16, 16, "1", 8),
+        (9, 16, "1", 5),  # two rounds, as with 8
+        (9, 16, "2", 5),
+        (6, 4, "1", 3),  # half of it holds three workspaces, and a little more
+        (6, 4, "[0, 0]", 1),
+        (6, 1, "1", 1),
+    ],
+)
+def test_streams_fill_half_of_a_gpu_by_default(
+    lockstep, micro_batches, gibibytes, devices, expected
+):
+    recipe = small(batch={"global": micro_batches, "micro": 1})
+    env = {"LOCKSTEP_SIM_MEMORY": str(gibibytes << 30)}
+    plan = lockstep.simulating(2).plan(recipe, f"parallel.devices={devices}", env=env)
+    assert plan["streams"] == expected

@@ -220,7 +220,7 @@ FAULTS = [
         "kernels/cuda/conv/cudnn.c",
         "1, d[2] * d[3], d[3]}",
         "1, d[3], d[1] * d[3]}",
-        Kernels("conv {3, 7, 5, 1}*"),
+        Kernels("conv {3, 5, 9, 16}*"),
         f"CUDA simulator: cudnn|{WRONG_VALUES}",
     ),
     Fault(
