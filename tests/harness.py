@@ -284,6 +284,13 @@ class Lockstep:
 
 
 @functools.cache
+def reads_dicom():
+    """An archive has the module, but not the DCMTK that it needs."""
+    report = subprocess.run([BINARY, "doctor", "--json"], capture_output=True).stdout
+    return "DICOM module" in json.loads(report)["found"]
+
+
+@functools.cache
 def visible_gpus():
     """The machine's own, as CUDA_VISIBLE_DEVICES names them. One that lacks a library counts, so
     that its tests fail with the cause instead of skipping."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from jobs import assert_same_everywhere
 
-from harness import BUILD, EPSILON, plain, samples, small
+from harness import EPSILON, plain, reads_dicom, samples, small
 from image_files import write_dicom, write_tiff
 from pictures import cut_off, encoded, on_photos, photos, picture, write_files
 
@@ -106,7 +106,7 @@ def test_a_table_of_patients_images_in_every_format(on_each_backend):
     deep = np.random.default_rng(0).integers(4096, size=(8, 20, 24, 1), dtype="u2")
     files = {f"{i}.tif": write_tiff(pixels, tile=(16, 16)) for i, pixels in enumerate(deep)}
     files |= {f"{i}.webp": encoded(picture(i), "WebP") for i in range(8, 24)}
-    if (BUILD / "lockstep-dicom.so").exists():
+    if reads_dicom():
         files |= {f"IM{i}": write_dicom(pixels[..., 0]) for i, pixels in enumerate(deep)}
     rows = "".join(f"{name},{i % 3},p{i // 2}\n" for i, name in enumerate(files))
     folder = write_files(on_each_backend.fresh("scans"), files)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jobs import outcome, rewind
 
-from harness import BUILD, BUNDLED_LIBRARIES, EPSILON, Run, assert_mentions, plain
+from harness import BUNDLED_LIBRARIES, EPSILON, Run, assert_mentions, plain, reads_dicom
 from image_files import PATIENT, write_dicom, write_png, write_tiff
 from pictures import encoded, on_photos, photos, picture, write_files
 
@@ -16,7 +16,7 @@ TWELVE = np.random.default_rng(0).integers(4096, size=(8, 6, 5, 1), dtype="u2")
 LABELS = np.arange(8) // 4
 
 needs_dicom = pytest.mark.skipif(
-    not (BUILD / "lockstep-dicom.so").exists(), reason="this build has no DICOM module"
+    not reads_dicom(), reason="this build has no DICOM module, or no DCMTK"
 )
 
 

@@ -57,6 +57,7 @@ typedef struct Engine {
     bool broken;    /* no plan can be built */
     bool fuses;     /* it is offered for fused graphs too */
     int only_on;    /* the one compute capability that has it, or 0 */
+    bool rounds_dw; /* it is offered for wgrad alone, and rounds partial sums with no note */
     int64_t workspace;
 } Engine;
 

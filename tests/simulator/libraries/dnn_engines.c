@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* In the order of the heuristics. Only the last four have sound notes, three of those misbehave
+/* In the order of the heuristics. Only the last five have sound notes, four of those misbehave
  * somewhere, and only the last is true fp32. */
 const Engine dnn_engines[] = {
     {0, .notes = NOTE(NONDETERMINISTIC), .fuses = true},
@@ -12,6 +12,7 @@ const Engine dnn_engines[] = {
     {2, .notes = NOTE(REDUCED_PRECISION_REDUCTION)},
     {3, .broken = true, .fuses = true},
     {4, .workspace = INT64_C(1) << 40, .fuses = true},
+    {47, .notes = NOTE(TENSOR_CORE), .only_on = 90, .rounds_dw = true},
     {58, .notes = NOTE(TENSOR_CORE), .workspace = 30000, .only_on = 120},
     {63, .notes = NOTE(TENSOR_CORE), .workspace = 30000, .only_on = 120},
     {5, .notes = NOTE(TENSOR_CORE), .workspace = 30000, .fuses = true},
@@ -23,7 +24,7 @@ bool engine_misbehaves(const Engine *engine, const Convolution *convolution, int
     if (engine->number == 5)
         return convolution_output(convolution) == Y && sim_capability(gpu) == 86 &&
                cudnnGetVersion() == 92301;
-    return engine->only_on && sim_setting("LOCKSTEP_SIM_CUBLAS", 0) / 100 == 1305;
+    return engine->only_on == 120 && sim_setting("LOCKSTEP_SIM_CUBLAS", 0) / 100 == 1305;
 }
 
 static bool is_offered(const Engine *engine, const Descriptor *heuristics)
@@ -32,6 +33,8 @@ static bool is_offered(const Engine *engine, const Descriptor *heuristics)
     if (heuristics->fusion)
         return engine->fuses;
     if (engine->number == 5 && sim_setting("LOCKSTEP_SIM_ODD_GPU", UINT64_MAX) == (uint64_t)gpu)
+        return false;
+    if (engine->rounds_dw && convolution_output(&heuristics->meaning.convolution) != W)
         return false;
     return !engine->only_on || engine->only_on == sim_capability(gpu);
 }

@@ -45,7 +45,8 @@ static cudnnStatus_t execute_convolution(cudnnHandle_t handle, const Descriptor 
         .input_bits = notes & NOTE(DOWN_CONVERT_INPUTS) ? BF16_BITS
                       : tf32                            ? TF32_BITS
                                                         : FLOAT_BITS,
-        .partial_bits = notes & NOTE(REDUCED_PRECISION_REDUCTION) ? BF16_BITS : FLOAT_BITS,
+        .partial_bits =
+            notes & NOTE(REDUCED_PRECISION_REDUCTION) || engine->rounds_dw ? BF16_BITS : FLOAT_BITS,
         .jitters = notes & NOTE(NONDETERMINISTIC) ||
                    engine_misbehaves(engine, &plan->meaning.convolution, handle->gpu),
     };
