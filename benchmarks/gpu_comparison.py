@@ -104,13 +104,15 @@ class Comparison:
         """Our own figures and profiles come first, since the peer may take all the time left."""
         with ExitStack() as processes:
             for index, workload in enumerate(self.group.workloads):
-                side, waiting = self.ours[index], len(self.ours) - index
+                side, deadline = self.ours[index], self.part_of_time_left(len(self.ours) - index)
                 with noting_failure(side, "Lockstep"):
-                    self.start_ours(processes, workload, side, self.part_of_time_left(waiting))
+                    check_time(deadline)
+                    self.words[side.name] = self.prepare(workload, deadline)
+                    # First, since the GPU may not hold a large model twice.
+                    with noting_failure(side, "The profile"):
+                        self.profile(side, (time.monotonic() + deadline) / 2)
+                    self.start_ours(processes, side, deadline)
             running = [side for side in self.ours if side.name in self.trainers]
-            for side in running:
-                with noting_failure(side, "The profile"):
-                    self.profile(side, self.part_of_time_left(2))
             if running and isinstance(self.group.peer, Measured):
                 with noting_failure(self.peer, "PyTorch"):
                     self.start_peer(processes, running[0], self.group.peer)
@@ -160,13 +162,9 @@ class Comparison:
             words += ["batch={global: 2, micro: 2}", *self.group.small]
         return words
 
-    def start_ours(
-        self, processes: ExitStack, workload: Workload, side: Side, deadline: float
-    ) -> None:
-        check_time(deadline)
-        words = self.words[side.name] = self.prepare(workload, deadline)
+    def start_ours(self, processes: ExitStack, side: Side, deadline: float) -> None:
         run = self.scratch / side.name
-        process = processes.enter_context(self.lockstep_run(run, *words))
+        process = processes.enter_context(self.lockstep_run(run, *self.words[side.name]))
         side.warmup = self.take_turn(side, process, deadline)
         side.recipe = (run / "recipe.yaml").read_text()
 
