@@ -19,7 +19,7 @@ typedef struct Target {
 // clang-format off
 #define TARGETS(X) \
     X(recipe) X(idx) X(cifar) X(npy) X(npz) X(tiff) X(webp) X(dicom) X(tokens) X(table) \
-    X(safetensors) X(tokenizer) X(checkpoint)
+    X(parquet) X(safetensors) X(tokenizer) X(checkpoint)
 // clang-format on
 #define DECLARE_TARGET(name) extern const Target name##_target;
 TARGETS(DECLARE_TARGET)

@@ -5,6 +5,7 @@
 #include "base/hub/reference.h"
 #include "base/os/temporary.h"
 #include "kernels/backend.h"
+#include "data/table/duckdb.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <errno.h>
@@ -28,7 +29,10 @@ void scratch_make(Arena *arena)
     Error err;
     require(temporary_folder_new(&folder, arena, &err), &err);
     atexit(remove_scratch);
+    const char *duckdb = getenv(DUCKDB_VARIABLE);
+    duckdb = arena_format(arena, "%s", duckdb ? duckdb : "");
     clearenv();
+    setenv(DUCKDB_VARIABLE, duckdb, true);
     setenv("HOME", folder, true);
     setenv("HF_HUB_OFFLINE", "1", true);
 }

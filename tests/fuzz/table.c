@@ -1,11 +1,14 @@
 /* A table's file, the columns to read with a bar between, and then the keys of its dialect. */
 #include "data/table/table.h"
 #include "base/os/extensions.h"
+#include "data/table/duckdb.h"
 #include "data/text/utf8.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <assert.h>
+#include <dlfcn.h>
 #include <math.h>
+#include <stdlib.h>
 
 enum {
     PART_FILE,
@@ -101,3 +104,42 @@ static void prepare(Arena *arena)
 }
 
 const Target table_target = {"table", prepare, run};
+
+/* The product's connection may not write, so this opens its own. */
+static Bytes parquet_of(Arena *arena, const char *rows, const char *options)
+{
+    const char *library = getenv(DUCKDB_VARIABLE);
+    void *duck = library && *library ? dlopen(library, RTLD_NOW) : NULL;
+    require(duck, &(Error){ERROR_RUN, "set " DUCKDB_VARIABLE " to DuckDB's library"});
+    int (*open_database)(const char *, void **) = dlsym(duck, "duckdb_open");
+    int (*connect_to)(void *, void **) = dlsym(duck, "duckdb_connect");
+    int (*query)(void *, const char *, void *) = dlsym(duck, "duckdb_query");
+    void (*disconnect)(void **) = dlsym(duck, "duckdb_disconnect");
+    void (*close_database)(void **) = dlsym(duck, "duckdb_close");
+    const char *path = scratch_path(arena, "seed.parquet");
+    const char *sql = arena_format(arena, "COPY (SELECT %s FROM range(5) AS rows(i)) TO '%s' (%s)",
+                                   rows, path, options);
+    void *database = NULL, *connection = NULL;
+    bool failed = open_database(NULL, &database) || connect_to(database, &connection) ||
+                  query(connection, sql, NULL);
+    require(!failed, &(Error){ERROR_RUN, "DuckDB could not write a seed"});
+    disconnect(&connection);
+    close_database(&database);
+    return file_contents(arena, path);
+}
+
+static void prepare_parquet(Arena *arena)
+{
+    SOW(parquet_of(arena, "'text ' || i AS text, i % 2 AS label, nullif(i, 3) / 7 AS x",
+                   "COMPRESSION uncompressed, KV_METADATA {huggingface: '{\"info\": {\"features\": "
+                   "{\"label\": {\"names\": [\"no\", \"yes\"]}}}}'}"),
+        LITERAL("text|label"));
+    SOW(parquet_of(arena,
+                   "['a', NULL, i::VARCHAR] AS tags, {bytes: 'ab'::BLOB, path: 'p'} AS image",
+                   "COMPRESSION uncompressed"),
+        LITERAL("tags|image"));
+    SOW(parquet_of(arena, "repeat('é', i) AS text, i > 2 AS label", "COMPRESSION snappy"),
+        LITERAL("0|1"));
+}
+
+const Target parquet_target = {"parquet", prepare_parquet, run};

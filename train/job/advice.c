@@ -50,6 +50,10 @@ static void check_norm_group(Job *job)
                      "raise batch.%s to at least %d, or set model.norm to group or frozen",
                      batch->norm_group, batch->micro < TINY_MICRO ? "micro" : "norm_group",
                      TINY_MICRO);
+}
+
+static void check_missing_weights(Job *job)
+{
     const ModelSettings *model = &job->recipe.model;
     if (model->norm == NORM_FROZEN && !model->weights.text)
         warnings_add(&job->warnings,
@@ -176,5 +180,6 @@ void advise_on_training(Job *job)
     check_duration(job);
     check_rate(job);
     check_norm_group(job);
+    check_missing_weights(job);
     check_idle_devices(job);
 }

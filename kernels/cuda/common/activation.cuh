@@ -8,8 +8,8 @@ DEVICE float normal_pdf(float x)
     return 0.39894228F * quick_exp2(-0.5F * LOG2_E * x * x);
 }
 
-/* Abramowitz and Stegun's formula 26.2.17, within 1e-7. With erff, GELU on 16-bit tensors is bound
- * by arithmetic instead of memory. */
+/* Abramowitz and Stegun's formula 26.2.17, which is within 1e-7 before rounding. With erff, GELU on
+ * 16-bit tensors is bound by arithmetic instead of memory. */
 DEVICE float normal_cdf(float x)
 {
     float t = quick_reciprocal(fmaf(0.2316419F, fabsf(x), 1));
