@@ -4,8 +4,8 @@
 #include "base/config/fields.h"
 #include "base/hub/reference.h"
 #include "base/os/temporary.h"
-#include "kernels/backend.h"
 #include "data/table/duckdb.h"
+#include "kernels/backend.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <errno.h>

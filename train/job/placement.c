@@ -315,9 +315,9 @@ bool placement_choose(Placement *placement, const ParallelSettings *settings,
         return false;
     if (!mpi)
         return true;
-    /* Ranks order their collectives by their streams, which `auto` counts from this. */
-    if (!group_broadcast(&mpi->group, &placement->device_bytes, sizeof placement->device_bytes,
-                         err))
+    /* Ranks order their collectives by their streams, which `auto` counts from these. */
+    if (!group_broadcast(&mpi->group, &placement->device_bytes, sizeof(int64_t), err) ||
+        !group_broadcast(&mpi->group, &placement->call_bytes, sizeof(int64_t), err))
         return false;
     /* Rank 0 must not make a folder while another rank is refusing. Reading the data comes next. */
     bool agreed = group_barrier(&mpi->group, err);

@@ -1,5 +1,5 @@
-/* cuDNN's depthwise kernels reach half of the memory's bandwidth or less, and it compiles each
- * shape at start-up. */
+/* cuDNN's depthwise kernels are slower, above all for dx, and it compiles each shape at start-up.
+ */
 #include "kernels/cuda/conv/depthwise.h"
 
 #include "kernels/cuda/conv/conv.h"

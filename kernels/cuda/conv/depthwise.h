@@ -8,8 +8,8 @@
 enum { DEPTHWISE_BYTES = 4 };
 
 /* The windows that have kernels, as X(size, stride, the patches of conv, dgrad and wgrad). A patch
- * is the rows and columns that a thread takes at a time: of dx for dgrad, and else of y. These
- * were the fastest on an H100 of those that spill no register on any GPU. */
+ * is the rows and columns that a thread takes at a time: of dx for dgrad, and else of y. Larger
+ * ones load less twice, but spill registers on some GPU or were slower on an H100. */
 #define DEPTHWISE_WINDOWS(X)  \
     X(3, 1, 7, 2, 7, 2, 4, 2) \
     X(3, 2, 2, 2, 4, 4, 1, 4) \

@@ -11,7 +11,7 @@ struct Program {
     Call *calls;
     int count;
     CUgraphExec graph;   /* once captured */
-    bool awaits_capture; /* the one that needs no run before it */
+    bool awaits_capture; /* by capture_unrun */
     bool is_eager;       /* it has run, and will get no graph */
 };
 
