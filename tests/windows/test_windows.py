@@ -226,7 +226,7 @@ def test_the_arguments_of_every_kernel_have_one_layout_on_both_systems(tmp_path)
     """nvcc compiles the kernels for Linux, and mingw the code that launches them. This compares
     each struct's size, its alignment, and which of its bytes are padding."""
     code = "".join(path.read_text() for path in sorted(ROOT.glob("kernels/cuda/*/*.cu*")))
-    types = set(re.findall(r"(?:KERNEL|VARIANTS?)\(\w+, (\w+)", code)) - {"Arguments"}
+    types = set(re.findall(r"(?:KERNEL|VARIANTS?)\([\w#]+,\s+(\w+)", code)) - {"Arguments"}
     assert types >= set(re.findall(r"\b[A-Z]\w+Arguments\b", code))
     includes = "".join(re.findall(r'#include ".*\.h"\n', code))
     shows = "".join(f"SHOW({name})" for name in sorted(types))

@@ -56,8 +56,8 @@ typedef struct Engine {
     unsigned notes; /* 1 << cudnnBackendNumericalNote_t */
     bool broken;    /* no plan can be built */
     bool fuses;     /* it is offered for fused graphs too */
-    int only_on;    /* the one compute capability that has it, or 0 */
     bool rounds_dw; /* it is offered for wgrad alone, and rounds partial sums with no note */
+    int only_on;    /* the one compute capability that has it, or 0 */
     int64_t workspace;
 } Engine;
 
