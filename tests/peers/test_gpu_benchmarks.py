@@ -88,7 +88,7 @@ def test_all_workloads_run_beside_their_peers(start, out):
 
 
 def test_an_unknown_name_is_refused_with_the_choices(start, out):
-    process = start("vit")
+    process = start("vgg")
     errors = process.communicate()[1]
     assert process.returncode == 2
     assert [name for name in ["all", *NAMES] if name not in errors] == []
