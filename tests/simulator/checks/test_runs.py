@@ -10,7 +10,8 @@ SEEDS = range(8)
 
 
 def image(gpus):
-    return small(batch={"global": 12, "micro": 4})
+    """On one stream, so that a micro-batch overwrites the gradients of the one before."""
+    return small(batch={"global": 12, "micro": 4}, parallel={"streams": 1})
 
 
 def buckets(gpus):
