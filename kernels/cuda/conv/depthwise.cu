@@ -179,27 +179,27 @@ DEVICE void depthwise_wgrad(const DepthwiseArguments &a)
     }
 }
 
-#define DEPTHWISE_VARIANT(kernel, suffix, size, stride)                                        \
+#define DEPTHWISE_ENTRY(kernel, suffix, size, stride)                                          \
     CUDA_BOUNDED_KERNEL(depthwise_##size##_##stride##_##kernel##_##suffix, DepthwiseArguments, \
                         DEPTHWISE_BLOCKS_PER_SM(size))
 
-#define DEPTHWISE_VARIANTS(suffix, T, size, stride, fh, fw, dh, dw, wh, ww) \
-    DEPTHWISE_VARIANT(conv, suffix, size, stride)                           \
-    {                                                                       \
-        depthwise_conv<T, size, stride, fh, fw, false>(a);                  \
-    }                                                                       \
-    DEPTHWISE_VARIANT(conv_input_gradient, suffix, size, stride)            \
-    {                                                                       \
-        depthwise_conv<T, size, stride, dh, dw, true>(a);                   \
-    }                                                                       \
-    DEPTHWISE_VARIANT(conv_weight_gradient, suffix, size, stride)           \
-    {                                                                       \
-        depthwise_wgrad<T, size, stride, wh, ww>(a);                        \
+#define DEPTHWISE_DIRECTIONS(suffix, T, size, stride, fh, fw, dh, dw, wh, ww) \
+    DEPTHWISE_ENTRY(conv, suffix, size, stride)                               \
+    {                                                                         \
+        depthwise_conv<T, size, stride, fh, fw, false>(a);                    \
+    }                                                                         \
+    DEPTHWISE_ENTRY(conv_input_gradient, suffix, size, stride)                \
+    {                                                                         \
+        depthwise_conv<T, size, stride, dh, dw, true>(a);                     \
+    }                                                                         \
+    DEPTHWISE_ENTRY(conv_weight_gradient, suffix, size, stride)               \
+    {                                                                         \
+        depthwise_wgrad<T, size, stride, wh, ww>(a);                          \
     }
 
-#define DEPTHWISE_KERNELS(...)                    \
-    DEPTHWISE_VARIANTS(f32x1, float, __VA_ARGS__) \
-    DEPTHWISE_VARIANTS(bf16x2, Bf16, __VA_ARGS__) \
-    DEPTHWISE_VARIANTS(f16x2, F16, __VA_ARGS__)
+#define DEPTHWISE_KERNELS(...)                      \
+    DEPTHWISE_DIRECTIONS(f32x1, float, __VA_ARGS__) \
+    DEPTHWISE_DIRECTIONS(bf16x2, Bf16, __VA_ARGS__) \
+    DEPTHWISE_DIRECTIONS(f16x2, F16, __VA_ARGS__)
 
 DEPTHWISE_WINDOWS(DEPTHWISE_KERNELS)
