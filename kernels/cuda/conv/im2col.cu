@@ -28,10 +28,7 @@ TILED_KERNEL(im2col, Im2colArguments)
     for (int i = 0; i < W; i++)
         terms[i] = window_term(a, tile.channel + i);
     auto fetch = [&](uint32_t row) {
-        /* In the padding these wrap around, and adding a term inside the image wraps them back. */
-        Pixel corner = pixel_at(a.output, row);
-        corner.row = corner.row * a.conv.window.stride[0] - a.conv.window.padding[0];
-        corner.column = corner.column * a.conv.window.stride[1] - a.conv.window.padding[1];
+        Pixel corner = window_corner(a.conv.window, pixel_at(a.output, row));
         uint32_t start = pixel_index(a.input, corner) * a.channels;
         Vec<W, T> values = {};
         for (int i = 0; i < W; i++)

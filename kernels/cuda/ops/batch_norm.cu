@@ -137,10 +137,7 @@ DEVICE Vec<W> chosen_inputs(const BatchNormGradientArguments &a, uint32_t row, u
     const Pooling &pooling = a.in.pooling;
     const Window &window = pooling.window;
     Pixel output = pixel_at(pooling.output, row);
-    /* In the padding this wraps around, and adding a cell that was chosen wraps it back. */
-    uint32_t corner = pixel_index(pooling.input,
-                                  {output.sample, output.row * window.stride[0] - window.padding[0],
-                                   output.column * window.stride[1] - window.padding[1]});
+    uint32_t corner = pixel_index(pooling.input, window_corner(window, output));
     Vec<W, uint8_t> argmax = load<W>(a.argmax + row * pooling.channels + channel);
     uint32_t across = window.size[1];
     Vec<W> x;

@@ -21,6 +21,14 @@ DEVICE uint32_t pixel_index(Plane plane, Pixel pixel)
     return (pixel.sample * plane.height + pixel.row) * plane.width + pixel.column;
 }
 
+/* Of an output's window. In the padding it wraps around, and adding a cell that lies inside the
+ * image wraps it back. */
+DEVICE Pixel window_corner(const Window &window, Pixel output)
+{
+    return {output.sample, output.row * window.stride[0] - window.padding[0],
+            output.column * window.stride[1] - window.padding[1]};
+}
+
 struct PoolInterval {
     uint32_t first;
     uint32_t end;

@@ -23,14 +23,17 @@ def laps_by_device(run):
     return {name: [lap for lap in laps if lap["tid"] == tid] for tid, name in names.items()}
 
 
-@pytest.mark.parametrize(("gpus", "mode"), SETUPS)
-def test_the_trace_the_log_and_the_summary_agree(lockstep, gpus, mode):
-    run = on(lockstep, gpus).run(SMALL, "parallel.devices=2", f"parallel.mode={mode}", "--trace")
+@pytest.mark.parametrize(
+    ("gpus", "mode", "streams"), [*((*setup, 1) for setup in SETUPS), (2, "threads", "auto")]
+)
+def test_the_trace_the_log_and_the_summary_agree(lockstep, gpus, mode, streams):
+    words = "parallel.devices=2", f"parallel.mode={mode}", f"parallel.streams={streams}"
+    run = on(lockstep, gpus).run(SMALL, *words, "--trace")
     devices = laps_by_device(run)
     assert list(devices) == [f"{'GPU' if gpus else 'CPU device'} {i}" for i in (0, 1)]
-    # Five micro-batches a step: three for one device and two for the other. A GPU's run at once.
+    # Five micro-batches a step: three for one device and two for the other. Streams take them at once.
     computes = [sum(lap["name"] == "compute" for lap in laps) for laps in devices.values()]
-    assert sorted(computes) == ([10, 10] if gpus else [20, 30])
+    assert sorted(computes) == ([20, 30] if streams == 1 else [10, 10])
     for laps in devices.values():
         for lap, following in itertools.pairwise(laps):
             assert following["ts"] - lap["ts"] - lap["dur"] == pytest.approx(0.001, abs=1e-4)

@@ -41,8 +41,8 @@ def test_every_graph_of_every_recipe_has_a_deterministic_plan(lockstep):
     if mode == ["old"]:
         assert counts["sm_70 convolution"][0] > 500
         return
-    assert counts["sm_75 convolution"][0] > 500
-    assert counts["sm_90 convolution"][0] > 500
+    assert counts["sm_75 convolution"][0] > 700
+    assert counts["sm_90 convolution"][0] > 1000
     assert counts["sm_90 attention"][0] > 10
 
 
