@@ -31,7 +31,8 @@ def test_the_trace_the_log_and_the_summary_agree(lockstep, gpus, mode, streams):
     run = on(lockstep, gpus).run(SMALL, *words, "--trace")
     devices = laps_by_device(run)
     assert list(devices) == [f"{'GPU' if gpus else 'CPU device'} {i}" for i in (0, 1)]
-    # Five micro-batches a step: three for one device and two for the other. Streams take them at once.
+    # Five micro-batches a step: three for one device and two for the other.
+    # Streams take them at once.
     computes = [sum(lap["name"] == "compute" for lap in laps) for laps in devices.values()]
     assert sorted(computes) == ([20, 30] if streams == 1 else [10, 10])
     for laps in devices.values():
