@@ -33,7 +33,7 @@ const Command *command_find(const char *name)
 
 bool command_has_option(const Command *command, Option option)
 {
-    return option == OPTION_HELP || command->options >> option & 1;
+    return option == OPTION_HELP || command->options[option];
 }
 
 int error_status(const Error *err)
@@ -159,9 +159,10 @@ static int refuse_command(Arena *arena, const char *name)
     return session_refuse(&err);
 }
 
-static int dispatch(Arena *arena, int count, char **words)
+static int dispatch(Arena *arena, int count, char **words, KeptData *kept_data)
 {
-    Arguments arguments = {words, .overrides = ARENA_NEW(arena, const char *, count)};
+    Arguments arguments = {words, .overrides = ARENA_NEW(arena, const char *, count),
+                           .kept_data = kept_data};
     if (count < 2 || strcmp(words[1], "--help") == 0 || strcmp(words[1], "-h") == 0) {
         help_command.perform(&arguments);
         return count < 2 ? STATUS_WRONG_INPUT : STATUS_DONE;
@@ -187,10 +188,10 @@ static int dispatch(Arena *arena, int count, char **words)
     return command->act(arena, &arguments, &err) ? STATUS_DONE : command_fail(&err);
 }
 
-static int run_command_line(int count, char **words)
+static int run_command_line(int count, char **words, KeptData *kept_data)
 {
     ScratchArena arena = {0};
-    int status = dispatch(&arena, count, words);
+    int status = dispatch(&arena, count, words, kept_data);
     errno = EIO; /* for a write that failed earlier */
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == STATUS_DONE) {
         Error err;
@@ -207,5 +208,5 @@ int main(int count, char **words)
     process_begin();
     if (count == 3 && strcmp(words[1], WORKER_WORD) == 0)
         return worker_serve(words[2], run_command_line);
-    return run_command_line(count, words);
+    return run_command_line(count, words, NULL);
 }

@@ -45,7 +45,6 @@ enum { STATUS_DONE, STATUS_FAILED, STATUS_WRONG_INPUT, STATUS_SIGNALLED = 128 };
 
 #define OPTION_ID(id, name, takes_value) id,
 typedef enum Option { OPTIONS(OPTION_ID) OPTION_COUNT } Option;
-_Static_assert(OPTION_COUNT <= 32, "Command.options has a bit for each");
 
 typedef struct Arguments {
     char *const *whole;  /* as main got it, for starting ranks */
@@ -53,6 +52,7 @@ typedef struct Arguments {
     const char **overrides;
     int override_count;
     const char *option[OPTION_COUNT]; /* NULL if absent, "" if it takes no value */
+    struct KeptData *kept_data;       /* a sweep worker's (session.h); otherwise NULL */
 } Arguments;
 
 typedef struct Command {
@@ -63,7 +63,7 @@ typedef struct Command {
     const char *subject; /* what must follow the name, if anything must: "a recipe" */
     bool takes_overrides;
     bool takes_files; /* which come among the overrides */
-    unsigned options; /* a bit for each */
+    bool options[OPTION_COUNT];
     /* It has one of these. The first is for a command that only succeeds or fails. */
     bool (*act)(Arena *arena, const Arguments *arguments, Error *err);
     int (*perform)(const Arguments *arguments);

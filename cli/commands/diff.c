@@ -25,6 +25,6 @@ const Command diff_command = {
                "  --json   print the comparison as JSON\n",
     .subject = "two run folders",
     .takes_files = true,
-    .options = BIT(OPTION_JSON),
+    .options = {[OPTION_JSON] = true},
     .perform = perform,
 };

@@ -58,6 +58,9 @@ const Command doctor_command = {
         "  --only PATTERN      its rows to run, such as 'conv*' or gpt2/bf16\n"
         "  --timeout SECONDS   after which one call counts as hung; by default, 60\n"
         "  --json              print it all as JSON\n",
-    .options = BIT(OPTION_SELF_TEST) | BIT(OPTION_ONLY) | BIT(OPTION_TIMEOUT) | BIT(OPTION_JSON),
+    .options = {[OPTION_SELF_TEST] = true,
+                [OPTION_ONLY] = true,
+                [OPTION_TIMEOUT] = true,
+                [OPTION_JSON] = true},
     .perform = perform,
 };

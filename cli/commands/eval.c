@@ -172,6 +172,9 @@ const Command eval_command = {
         "  --json               print the metrics as JSON\n",
     .subject = "a run folder, a recipe or weights",
     .takes_overrides = true,
-    .options = BIT(OPTION_SPLIT) | BIT(OPTION_WEIGHTS) | BIT(OPTION_PREDICTIONS) | BIT(OPTION_JSON),
+    .options = {[OPTION_SPLIT] = true,
+                [OPTION_WEIGHTS] = true,
+                [OPTION_PREDICTIONS] = true,
+                [OPTION_JSON] = true},
     .perform = perform,
 };

@@ -115,6 +115,6 @@ const Command export_command = {
         "  --weights NAME   final, by default; best; or latest, the newest checkpoint\n",
     .subject = "a run folder",
     .takes_overrides = true,
-    .options = BIT(OPTION_OUT) | BIT(OPTION_FOR) | BIT(OPTION_WEIGHTS),
+    .options = {[OPTION_OUT] = true, [OPTION_FOR] = true, [OPTION_WEIGHTS] = true},
     .perform = perform,
 };

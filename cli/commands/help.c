@@ -65,6 +65,6 @@ const Command help_command = {
                "  --markdown        print every key of the recipe as Markdown\n"
                "  --man             print the manual page, as roff\n"
                "  --complete LINE   print what the last word of a command line may become\n",
-    .options = BIT(OPTION_MARKDOWN) | BIT(OPTION_MAN) | BIT(OPTION_COMPLETE),
+    .options = {[OPTION_MARKDOWN] = true, [OPTION_MAN] = true, [OPTION_COMPLETE] = true},
     .perform = perform,
 };

@@ -93,6 +93,6 @@ const Command init_command = {
     .details = "With it come the recipes that it extends, and the schema for editors. It prints\n"
                "the files that it wrote, and overwrites none.\n\n"
                "  --out DIR   where to write; by default, this folder\n",
-    .options = BIT(OPTION_OUT),
+    .options = {[OPTION_OUT] = true},
     .act = init,
 };

@@ -163,6 +163,6 @@ const Command plan_command = {
                "  --graph   print the training graph after each stage of the compiler\n",
     .subject = "a recipe",
     .takes_overrides = true,
-    .options = BIT(OPTION_JSON) | BIT(OPTION_GRAPH),
+    .options = {[OPTION_JSON] = true, [OPTION_GRAPH] = true},
     .perform = perform,
 };

@@ -97,8 +97,15 @@ const Command predict_command = {
     .subject = "a run folder, weights or a recipe",
     .takes_overrides = true,
     .takes_files = true,
-    .options = BIT(OPTION_WEIGHTS) | BIT(OPTION_CSV) | BIT(OPTION_JSON) | BIT(OPTION_TOP) |
-               BIT(OPTION_TOKENS) | BIT(OPTION_TEMPERATURE) | BIT(OPTION_TOP_K) |
-               BIT(OPTION_TOP_P) | BIT(OPTION_SYSTEM) | BIT(OPTION_RAW),
+    .options = {[OPTION_WEIGHTS] = true,
+                [OPTION_CSV] = true,
+                [OPTION_JSON] = true,
+                [OPTION_TOP] = true,
+                [OPTION_TOKENS] = true,
+                [OPTION_TEMPERATURE] = true,
+                [OPTION_TOP_K] = true,
+                [OPTION_TOP_P] = true,
+                [OPTION_SYSTEM] = true,
+                [OPTION_RAW] = true},
     .perform = perform,
 };

@@ -90,6 +90,6 @@ const Command report_command = {
         "  --out FILE   by default, report.html in the folder, or for several in this one\n",
     .subject = "a folder",
     .takes_files = true,
-    .options = BIT(OPTION_OUT),
+    .options = {[OPTION_OUT] = true},
     .act = report,
 };

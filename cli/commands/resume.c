@@ -89,6 +89,9 @@ const Command resume_command = {
                "  --profile   time each operator beside its roofline, and write profile.json\n",
     .subject = "a run folder",
     .takes_overrides = true,
-    .options = BIT(OPTION_OUT) | BIT(OPTION_STEPS) | BIT(OPTION_TRACE) | BIT(OPTION_PROFILE),
+    .options = {[OPTION_OUT] = true,
+                [OPTION_STEPS] = true,
+                [OPTION_TRACE] = true,
+                [OPTION_PROFILE] = true},
     .perform = perform,
 };

@@ -29,7 +29,10 @@ const Command run_command = {
         "  --profile   time each operator beside its roofline, and write profile.json\n",
     .subject = "a recipe",
     .takes_overrides = true,
-    .options = BIT(OPTION_OUT) | BIT(OPTION_RESUME) | BIT(OPTION_STEPS) | BIT(OPTION_TRACE) |
-               BIT(OPTION_PROFILE),
+    .options = {[OPTION_OUT] = true,
+                [OPTION_RESUME] = true,
+                [OPTION_STEPS] = true,
+                [OPTION_TRACE] = true,
+                [OPTION_PROFILE] = true},
     .perform = perform,
 };

@@ -192,6 +192,7 @@ const Command scale_command = {
                "  --json        print the answer as JSON\n",
     .subject = "a recipe",
     .takes_overrides = true,
-    .options = BIT(OPTION_SECONDS) | BIT(OPTION_LINK) | BIT(OPTION_OUT) | BIT(OPTION_JSON),
+    .options =
+        {[OPTION_SECONDS] = true, [OPTION_LINK] = true, [OPTION_OUT] = true, [OPTION_JSON] = true},
     .perform = perform,
 };

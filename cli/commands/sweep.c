@@ -199,6 +199,6 @@ const Command sweep_command = {
         "  --json       print the ranking as JSON\n",
     .subject = "a recipe",
     .takes_overrides = true,
-    .options = BIT(OPTION_OUT) | BIT(OPTION_PART) | BIT(OPTION_JSON),
+    .options = {[OPTION_OUT] = true, [OPTION_PART] = true, [OPTION_JSON] = true},
     .perform = perform,
 };

@@ -171,6 +171,9 @@ const Command tokenizer_command = {
         "  --field NAME     the files are JSON Lines, with the text in this field\n",
     .subject = "train or encode",
     .takes_files = true,
-    .options = 1U << OPTION_OUT | 1U << OPTION_VOCAB_SIZE | 1U << OPTION_FOR | 1U << OPTION_FIELD,
+    .options = {[OPTION_OUT] = true,
+                [OPTION_VOCAB_SIZE] = true,
+                [OPTION_FOR] = true,
+                [OPTION_FIELD] = true},
     .act = act,
 };

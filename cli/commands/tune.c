@@ -195,6 +195,9 @@ const Command tune_command = {
                "  --json          print the answer as JSON\n",
     .subject = "a recipe",
     .takes_overrides = true,
-    .options = BIT(OPTION_BUDGET) | BIT(OPTION_ONLY) | BIT(OPTION_SECONDS) | BIT(OPTION_JSON),
+    .options = {[OPTION_BUDGET] = true,
+                [OPTION_ONLY] = true,
+                [OPTION_SECONDS] = true,
+                [OPTION_JSON] = true},
     .perform = perform,
 };

@@ -189,6 +189,6 @@ const Command verify_command = {
         "  --json      print the comparison as JSON, as `diff` does\n",
     .subject = "a run folder",
     .takes_overrides = true,
-    .options = BIT(OPTION_STEPS) | BIT(OPTION_OUT) | BIT(OPTION_JSON),
+    .options = {[OPTION_STEPS] = true, [OPTION_OUT] = true, [OPTION_JSON] = true},
     .perform = perform,
 };

@@ -2,7 +2,6 @@
 
 #include "base/os/files.h"
 #include "base/os/system.h"
-#include "cli/run/session.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -38,7 +37,7 @@ static bool redirect_output(const char *log, Error *err)
     return done;
 }
 
-static int serve(Arena *arena, int orders, int errors, int (*command)(int count, char **words))
+static int serve(Arena *arena, KeptData *kept, int orders, int errors, CommandLine *command)
 {
     for (;;) {
         uint32_t size;
@@ -55,22 +54,23 @@ static int serve(Arena *arena, int orders, int errors, int (*command)(int count,
         for (char *word = log + strlen(log) + 1; word < log + size; word += strlen(word) + 1)
             ARENA_APPEND(arena, words, count, word);
         ARENA_APPEND(arena, words, count, NULL);
-        int status = redirect_output(log, &err) ? command(count - 1, words) : command_fail(&err);
+        int status =
+            redirect_output(log, &err) ? command(count - 1, words, kept) : command_fail(&err);
         if (status != STATUS_DONE || write(errors, &(Error){0}, sizeof(Error)) < 0)
             return status;
     }
 }
 
-int worker_serve(const char *descriptor, int (*command)(int count, char **words))
+int worker_serve(const char *descriptor, CommandLine *command)
 {
     const char *errors = getenv(ERROR_PIPE);
     if (!errors)
         return command_fail(&(Error){ERROR_INPUT, WORKER_WORD " is for Lockstep's own use"});
     /* Orders stay, since the kept data may point into the one that opened it. */
     ScratchArena arena = {0};
-    session_keep_data(true);
-    int status =
-        serve(&arena, (int)strtol(descriptor, NULL, 10), (int)strtol(errors, NULL, 10), command);
-    session_keep_data(false);
+    KeptData kept = {0};
+    int status = serve(&arena, &kept, (int)strtol(descriptor, NULL, 10),
+                       (int)strtol(errors, NULL, 10), command);
+    kept_data_free(&kept);
     return status;
 }

@@ -5,9 +5,13 @@
  * each word ending in a zero. An Error without a message on the error pipe reports success. */
 #pragma once
 
+#include "cli/run/session.h"
+
 /* Started as `lockstep --worker DESCRIPTOR`. */
 #define WORKER_WORD "--worker"
 
+typedef int CommandLine(int count, char **words, KeptData *kept_data);
+
 /* Passes each order's command line to `command`, until one fails or an order is empty. Returns the
  * exit status. */
-int worker_serve(const char *descriptor, int (*command)(int count, char **words));
+int worker_serve(const char *descriptor, CommandLine *command);

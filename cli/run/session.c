@@ -18,13 +18,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* For session_keep_data. A data set points into the job that opened it, so all of that is kept. */
-static struct {
-    bool is_on;
-    Session *lender;
-    uint64_t key;
-} kept;
-
 static void warn(const char *message)
 {
     /* A progress bar may be on the line. */
@@ -122,34 +115,34 @@ static bool open_job(Session *session, Error *err)
     return job_open(&session->job, err);
 }
 
-static void free_lender(void)
+void kept_data_free(KeptData *kept)
 {
-    if (kept.lender)
-        job_free(&kept.lender->job);
-    free(kept.lender);
-    kept.lender = NULL;
-}
-
-void session_keep_data(bool keeps)
-{
-    kept.is_on = keeps;
-    free_lender();
+    if (kept->lender)
+        job_free(&kept->lender->job);
+    free(kept->lender);
+    *kept = (KeptData){0};
 }
 
 static bool open_on_kept_data(Session *session, Error *err)
 {
+    KeptData *kept = session->arguments->kept_data;
     uint64_t key = job_data_key(&session->job);
-    if (kept.lender && kept.key == key) {
-        session->job.dataset = kept.lender->job.dataset;
+    if (kept->lender && kept->key == key) {
+        session->job.dataset = kept->lender->job.dataset;
         session->job.borrows_dataset = true;
         return job_open(&session->job, err);
     }
-    free_lender();
+    kept_data_free(kept);
     if (!job_open(&session->job, err))
         return false;
-    kept.lender = session;
-    kept.key = key;
+    *kept = (KeptData){session, key};
     return true;
+}
+
+static bool is_lender(const Session *session)
+{
+    const KeptData *kept = session->arguments->kept_data;
+    return kept && kept->lender == session;
 }
 
 static bool conduct(Session *session, const char *recipe, SessionWork *open, SessionWork *work,
@@ -176,7 +169,7 @@ static int perform(Session *session, const char *recipe, SessionWork *open, Sess
     process_take_name();
     Error err;
     bool done = conduct(session, recipe, open, work, &err);
-    if (session != kept.lender)
+    if (!is_lender(session))
         job_free(&session->job);
     bool speaks = launch_leave(&session->launch, done ? NULL : &err);
     if (done)
@@ -198,8 +191,9 @@ int session_run(const Arguments *arguments, const char *recipe, SessionWork *wor
     Session *session = MEMORY_NEW(Session);
     session->arguments = arguments;
     session->run_folder = option[OPTION_RESUME] ? option[OPTION_OUT] : NULL;
-    int status = perform(session, recipe, kept.is_on ? open_on_kept_data : open_job, work);
-    if (session != kept.lender)
+    int status =
+        perform(session, recipe, arguments->kept_data ? open_on_kept_data : open_job, work);
+    if (!is_lender(session))
         free(session);
     return status;
 }

@@ -15,11 +15,18 @@ typedef struct Session {
 
 typedef bool SessionWork(Session *session, Error *err);
 
+/* With one in its Arguments, a run leaves its data open for the next to use if it can. A data set
+ * points into the job that opened it, so all of that is kept. Starts zeroed. */
+typedef struct KeptData {
+    Session *lender;
+    uint64_t key; /* job_data_key */
+} KeptData;
+
+void kept_data_free(KeptData *kept);
+
 /* Calls `work` in every process that holds a rank, once the job is open. Returns the
  * exit status. */
 int session_run(const Arguments *arguments, const char *recipe, SessionWork *work);
-/* While this is set, each such run leaves its data open, for the next one to use if it can. */
-void session_keep_data(bool keeps);
 /* session_run for the recipe of the run folder that is the command's subject. */
 int session_run_folder(const Arguments *arguments, SessionWork *work);
 
