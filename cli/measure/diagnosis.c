@@ -221,9 +221,9 @@ static const char *advise_sharing(Arena *arena, const Job *job)
 {
     const Placement *placement = &job->placement;
     if (!placement_is_crowded(placement))
-        return "they share cores, caches, memory or power with each other or with other work; free "
-               "the machine, or lower parallel.devices, which with a batch.global changes no "
-               "result";
+        return "the devices share cores, caches, memory or power with each other or with other "
+               "work; free the machine, or lower parallel.devices, which with a batch.global "
+               "changes no result";
     if (!placement->backend->devices_are_threads)
         return "parallel.devices names one GPU twice; give each rank its own";
     if (placement->threads > 1)
