@@ -65,6 +65,12 @@ def usual_loss(recipe: Path, *words: str) -> float:
     return fmean(final_loss(recipe, *words, f"seed={seed}") for seed in OTHER_SEEDS)
 
 
+def nudged_loss(recipe: Path, best: dict[str, Any]) -> float:
+    """What is left of the best at rates 1% away, which no search could tell from its own."""
+    batch, rate = best["values"]["batch.global"], best["values"]["lr.base"]
+    return fmean(final_loss(recipe, *start_words((batch, rate * part))) for part in (0.99, 1.01))
+
+
 def compare(recipe: Path, start: Start, best: dict[str, Any]) -> Row:
     """The losses are of runs of their own, and not what `tune` says of them."""
     words = start_words(start)
@@ -78,6 +84,7 @@ def compare(recipe: Path, start: Start, best: dict[str, Any]) -> Row:
         "Advice": f"{answer['global_batch']}, {answer['peak_lr']:g}",
         "Loss": f"{loss:#.3g}",
         "Against the grid": f"{loss / best['loss'] - 1:+.1%}",
+        "Winner, 1% off": f"{nudged_loss(recipe, best) / best['loss'] - 1:+.1%}",
         "On other seeds": f"{usual_loss(recipe, *advised) / usual_loss(recipe, *winner) - 1:+.1%}",
         "Samples": f"{answer['samples'] / best['samples']:.0%}",
         "CPU time": f"{answer['cpu_seconds'] / best['cpu']:.0%}",
