@@ -164,7 +164,7 @@ static bool read_options(Tuner *tuner, const Arguments *arguments, Error *err)
 
 static int perform(const Arguments *arguments)
 {
-    Tuner tuner = {.prober.seconds = 1, .budget = USUAL_BUDGET};
+    Tuner tuner = {.prober = {.seconds = 1, .keeps_workers = true}, .budget = USUAL_BUDGET};
     Error err;
     bool tuned = read_options(&tuner, arguments, &err) &&
                  prober_open(&tuner.prober, arguments, &err) && tuner_search(&tuner, &err);

@@ -98,6 +98,7 @@ bool probe_steps(Pace *pace, Prober *prober, const Setup *setups, int count, int
     steps = larger(steps, FEWEST_STEPS);
     bool timed = true;
     for (int i = 0; timed && i < count; i++) {
+        trials[i].worker = count == 1 ? prober->workers : NULL;
         prepare(&trials[i], prober, i, setups[i], steps);
         trial_add_all(&trials[i], timing, COUNT_OF(timing));
         timed = start(&trials[i], prober, i, err);
@@ -122,7 +123,7 @@ bool probe_pace(Pace *pace, Prober *prober, const Setup *setups, int count, Erro
 bool probe_training(const char **folder, Prober *prober, Setup setup, int64_t steps,
                     const char *const *overrides, int count, Error *err)
 {
-    Trial trial = {0};
+    Trial trial = {.worker = prober->workers};
     *folder = folder_of(prober, 0);
     prepare(&trial, prober, 0, setup, steps);
     trial_add_all(&trial, overrides, count);
@@ -152,6 +153,8 @@ bool prober_open(Prober *prober, const Arguments *arguments, Error *err)
     if (!trials_begin(err) || !save_recipe(prober, err))
         return false;
     output_warnings(&job->warnings);
+    if (prober->keeps_workers)
+        prober->workers = ARENA_NEW(&job->arena, Worker, MAX_RANKS);
     const BatchSettings *batch = &job->recipe.batch;
     int busy_devices = (int)smaller(job->placement.devices, batch_micro_batches(batch));
     prober->own = (Setup){busy_devices,
@@ -170,6 +173,8 @@ bool prober_open(Prober *prober, const Arguments *arguments, Error *err)
 
 void prober_close(Prober *prober)
 {
+    if (prober->workers)
+        workers_dismiss(prober->workers, MAX_RANKS);
     temporary_folder_remove(prober->scratch);
     job_free(&prober->job);
 }

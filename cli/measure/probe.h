@@ -22,9 +22,11 @@ static inline const char *setup_mode(Setup setup)
     return setup.processes ? "processes" : "threads";
 }
 
-/* Starts zeroed, but for `seconds`. */
+/* Starts zeroed, but for its first two members. */
 typedef struct Prober {
-    double seconds; /* of steps in one probe */
+    double seconds;     /* of steps in one probe */
+    bool keeps_workers; /* Trials then share processes, and so their start and their data. */
+    Worker *workers;    /* MAX_RANKS of them, or NULL; a lone probe runs on the first */
     Job job;
     Setup own;           /* the recipe's */
     double step_seconds; /* with that setup, roughly */

@@ -151,8 +151,11 @@ static bool sweep(Race *race, Search *search, SweepPlan *sweep_plan, const char 
     manifest->directory = prober->scratch;
     manifest->recipe = arguments.subject;
     race->metric = arena_format(arena, "%s", manifest->metric);
-    if (!manifest_establish(manifest, arena, folder, err) ||
-        !dispatch_sweep(sweep_plan, (Part){0, 1}, err))
+    if (!manifest_establish(manifest, arena, folder, err))
+        return false;
+    /* Workers from before this race have not inherited the folder's descriptor. */
+    manifest->path = folder;
+    if (!dispatch_on_workers(sweep_plan, prober->workers, (Part){0, 1}, err))
         return false;
     for (int trial = 0; trial < race->count; trial++) {
         TrialOutcome outcome;
@@ -171,7 +174,8 @@ bool race_run(Race *race, Prober *prober, Error *err)
 {
     const char *folder = folder_file(&prober->job.arena, prober->scratch, "race");
     Search search = {.is_zipped = true};
-    SweepPlan sweep_plan = {.listener = take_result, .listener_context = race};
+    SweepPlan sweep_plan = {
+        .listener = take_result, .listener_context = race, .dataset = prober->job.dataset};
     bool raced = sweep(race, &search, &sweep_plan, folder, prober, err);
     sweep_plan_free(&sweep_plan);
     search_free(&search);

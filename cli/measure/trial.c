@@ -111,13 +111,15 @@ static bool worker_send(const Worker *worker, const char *order, uint32_t size)
            (!size || write(worker->order_pipe, order, size) == (ssize_t)size);
 }
 
-void worker_dismiss(Worker *worker)
+void workers_dismiss(Worker *workers, int count)
 {
-    if (worker->process && !worker_send(worker, "", 0))
-        process_signal(worker->process, SIGKILL);
-    while (worker->process && !process_ended(&(Ending){0}, worker->process))
-        system_sleep(poll_seconds);
-    worker_forget(worker);
+    for (Worker *worker = workers; worker < workers + count; worker++) {
+        if (worker->process && !worker_send(worker, "", 0))
+            process_signal(worker->process, SIGKILL);
+        while (worker->process && !process_ended(&(Ending){0}, worker->process))
+            system_sleep(poll_seconds);
+        worker_forget(worker);
+    }
 }
 
 static bool start_on_worker(Trial *trial, char *const *arguments, const char *log, Error *err)

@@ -12,8 +12,8 @@ typedef struct Worker {
     int error_pipe;
 } Worker;
 
-/* Ends its process, which has no trial, and leaves it zeroed. */
-void worker_dismiss(Worker *worker);
+/* Ends their processes, which have no trials, and leaves them zeroed. */
+void workers_dismiss(Worker *workers, int count);
 
 /* A zeroed Trial has no words yet, and is not running. */
 typedef struct Trial {

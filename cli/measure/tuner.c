@@ -8,7 +8,8 @@
 enum {
     MOST_SHRINKING = 64,
     MOST_GROWTH = 16,
-    FIRST_HEATS = 4,
+    STEADY_NORM_GROUP = 16, /* below it, the noise of BatchNorm's statistics costs accuracy */
+    FIRST_HEATS = 3,
     HEAT_FACTOR = 3,
     FEWEST_RACE_STEPS = 8, /* which leaves a heat one */
     FEWEST_NOISE_STEPS = 20,
@@ -17,7 +18,7 @@ enum {
     MOST_WAVE = 2, /* of later finals at once; the next ones follow from their results */
 };
 
-/* As parts of a final's length. With up to two more heats, they add up to less than one final. */
+/* As parts of a final's length. With up to three more heats, they add up to less than one final. */
 #define RANGE_PART 0.1
 #define HEAT_PART 0.125
 #define NOISE_PART 0.08
@@ -38,9 +39,14 @@ static BatchRange allowed_batches(const Tuner *tuner)
     const Job *job = &tuner->prober.job;
     const BatchSettings *batch = &job->recipe.batch;
     const DatasetInfo *data = dataset_info(job->dataset);
-    BatchRange range = {batch->global, batch->global,
-                        batch->micro,  race_run_samples(job),
-                        NAN,           optimizer_kind(&job->recipe.optimizer)->is_adaptive};
+    BatchRange range = {
+        .least = batch->global,
+        .most = batch->global,
+        .micro = batch->micro,
+        .run_samples = race_run_samples(job),
+        .noise_scale = NAN,
+        .is_adaptive = optimizer_kind(&job->recipe.optimizer)->is_adaptive,
+    };
     if (tuner->keeps_batch)
         return range;
     int64_t least_micro = job->model.has_batch_statistics || data->format.mixes ? TINY_MICRO : 1;
@@ -48,6 +54,9 @@ static BatchRange allowed_batches(const Tuner *tuner)
     range.least = smaller(larger(least, batch->global / MOST_SHRINKING), batch->global);
     range.most = smaller(smaller(MOST_GROWTH * batch->global, MAX_MICRO_BATCHES * batch->micro),
                          data->samples[SPLIT_TRAIN]);
+    if (job->model.has_batch_statistics)
+        range.least_start =
+            smaller(STEADY_NORM_GROUP, batch->norm_group) * tuner->prober.stated_devices;
     return range;
 }
 
@@ -207,6 +216,8 @@ bool tuner_search(Tuner *tuner, Error *err)
     rate = candidates_best_rate(tuner->heats, tuner->heat_count);
     if (!test_noise(tuner, &course, rate, err) || !run_finals(tuner, &course, rate, err))
         return false;
+    /* Idle ones would take memory and cores from the timings. */
+    workers_dismiss(prober->workers + 1, MAX_RANKS - 1);
     Setup advised = prober_setup(prober, tuner->finals[tuner->advised].global);
     return speeds_measure(&tuner->speeds, prober, advised, TIMING_PART * course.samples, err);
 }

@@ -1,6 +1,5 @@
 #include "cli/sweep/dispatch.h"
 
-#include "cli/measure/trial.h"
 #include "cli/run/checkpoints.h"
 #include "cli/show/output.h"
 #include "cli/sweep/ranking.h"
@@ -345,7 +344,7 @@ static bool close_round(bool *closed, const SweepPlan *sweep_plan, int round, Er
            (!is_due || (ranking_cut(&ranking, err) && prune_dropped(sweep_plan, &arena, err)));
 }
 
-static bool run_rounds(const SweepPlan *sweep_plan, Worker *workers, Part part, Error *err)
+bool dispatch_on_workers(const SweepPlan *sweep_plan, Worker *workers, Part part, Error *err)
 {
     for (bool closed = true; closed; part = (Part){0, 1}) {
         int round;
@@ -363,8 +362,7 @@ bool dispatch_sweep(const SweepPlan *sweep_plan, Part part, Error *err)
 {
     ScratchArena arena = {0};
     Worker *workers = ARENA_NEW(&arena, Worker, sweep_plan->pool.lanes);
-    bool done = run_rounds(sweep_plan, workers, part, err);
-    for (int lane = 0; lane < sweep_plan->pool.lanes; lane++)
-        worker_dismiss(&workers[lane]);
+    bool done = dispatch_on_workers(sweep_plan, workers, part, err);
+    workers_dismiss(workers, sweep_plan->pool.lanes);
     return done;
 }

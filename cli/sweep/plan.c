@@ -174,8 +174,6 @@ static bool check_trial(Checker *checker, Job *job, Dataset *data, int trial, Er
         !check_weights(&weights, checker, job, err) ||
         !comparability_add(&checker->comparability, job, err))
         return false;
-    if (!data)
-        sweep_inputs_add_data(&sweep_plan->inputs, job->dataset);
     sweep_inputs_add_model(&sweep_plan->inputs, &job->recipe);
     if (job->micro_is_default)
         keep_held_micro(checker, job, trial, weights);
@@ -220,9 +218,12 @@ static int compare_readings(const void *first, const void *second)
 /* Checks trials that read the same data. The first opens it, and the others borrow it. */
 static bool check_group(Checker *checker, const Reading *readings, int count, Error *err)
 {
-    Job lender = {.report_work = session_report_work};
-    bool checked = check_trial(checker, &lender, NULL, readings[0].trial, err) ||
+    Dataset *given = checker->sweep_plan->dataset;
+    Job lender = {.report_work = session_report_work, .borrows_dataset = given != NULL};
+    bool checked = check_trial(checker, &lender, given, readings[0].trial, err) ||
                    name_trial(checker->sweep_plan, readings[0].trial, err);
+    if (checked)
+        sweep_inputs_add_data(&checker->sweep_plan->inputs, lender.dataset);
     for (int i = 1; checked && i < count; i++) {
         Job job = {.borrows_dataset = true};
         checked = check_trial(checker, &job, lender.dataset, readings[i].trial, err) ||

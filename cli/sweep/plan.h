@@ -45,10 +45,12 @@ typedef struct SweepPlan {
     /* Optional: hears of each trial's end, in place of the lines of progress. */
     void (*listener)(void *context, int trial, const TrialOutcome *outcome);
     void *listener_context;
+    /* Optional: data that is open already, and that every trial reads. */
+    Dataset *dataset;
 } SweepPlan;
 
-/* `sweep_plan` starts zeroed. `folder`, if not NULL, may hold the sweep already. An error names the
- * trial. */
+/* `sweep_plan` starts zeroed, but for what is optional. `folder`, if not NULL, may hold the sweep
+ * already. An error names the trial. */
 bool sweep_plan_make(SweepPlan *sweep_plan, const Search *search, const char *folder, Error *err);
 void sweep_plan_free(SweepPlan *sweep_plan);
 

@@ -3,6 +3,8 @@
 import json
 import shlex
 import signal
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,19 +91,35 @@ def test_a_small_budget_shortens_every_trial(lockstep):
 
 
 def test_advice_suits_batch_norm_and_the_stated_devices(lockstep):
-    recipe = regression(lockstep, steps=100) | {"batch": {"per_device": 32}, "lr": {"base": 1e-5}}
+    recipe = regression(lockstep, steps=100) | {"batch": {"per_device": 64}, "lr": {"base": 1e-5}}
     recipe["model"]["layers"] = ["batch_norm", {"linear": 1}]
     recipe["parallel"] = {"devices": 2}
     found = tune(lockstep, recipe)
-    assert min(trial["global_batch"] for trial in found["trials"]) == 16
+    assert found["trials"][0]["global_batch"] == 2 * 16
+    assert min(trial["global_batch"] for trial in found["trials"]) >= 2 * 8
     run = lockstep.run(recipe, *overrides_of(found))
     assert marked(found, "advised")["score"] == run.summary["valid"]["loss"]
 
 
-def test_the_recipe_stands_when_nothing_does_better(lockstep):
+def unlearnable(lockstep):
+    """Its gradients are zero, so no rate changes anything."""
     data = lockstep.arrays(train=(np.zeros((64, 2), "f4"), np.arange(64) % 2))
     recipe = plain(data, [{"linear": {"features": 2, "bias": False}}])
-    text = lockstep("tune", lockstep.recipe(recipe), "train.duration=100 steps", BRIEF).stdout
+    return lockstep.recipe(recipe | {"train": {"duration": "100 steps"}})
+
+
+def test_one_process_runs_every_stage(lockstep):
+    children = set()
+    with lockstep.start("tune", unlearnable(lockstep), "parallel.devices=1", BRIEF) as process:
+        listing = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+        while process.poll() is None:
+            children |= set(listing.read_text().split())
+            time.sleep(0.002)
+    assert (process.returncode, len(children)) == (0, 1)
+
+
+def test_the_recipe_stands_when_nothing_does_better(lockstep):
+    text = lockstep("tune", unlearnable(lockstep), BRIEF).stdout
     assert_mentions(text, "never clearly fell", "no estimate", "keep the recipe's settings")
     assert "lr.base" not in text
 
