@@ -1,6 +1,7 @@
 #include "cli/commands/command.h"
 #include "cli/help/completion.h"
 #include "cli/help/manual.h"
+#include "cli/help/markdown.h"
 #include "cli/help/reference.h"
 #include "train/job/job.h"
 
@@ -45,7 +46,7 @@ static int explain(const char *topic)
 static int perform(const Arguments *arguments)
 {
     if (arguments->option[OPTION_MARKDOWN])
-        reference_print_markdown(stdout, &recipe_section);
+        markdown_print(&recipe_section);
     else if (arguments->option[OPTION_MAN])
         manual_print();
     else if (arguments->option[OPTION_COMPLETE])

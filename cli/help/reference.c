@@ -1,17 +1,21 @@
-/* The reference of recipe keys, for a terminal and as Markdown. */
+/* The reference of recipe keys, for a terminal. */
 #include "cli/help/reference.h"
+#include "base/config/numeral.h"
 #include "cli/help/catalog.h"
 
 #include <string.h>
 
 enum { COLUMNS = 100, INDENT = 4, NAME_COLUMNS = 22 };
 
-static const char *type_text(Arena *arena, const Field *field)
+const char *reference_type(Arena *arena, const Field *field)
 {
     const char *type = field->choices ? words_joined(arena, field->choices) : field->type->noun;
     const char *word = field->type == &field_ordinals ? "auto" : field->word;
     ShortText range = field_range(field);
-    if (range.text[0])
+    if (field->min.kind == CLOSED && field->max.kind == CLOSED)
+        type = arena_format(arena, "%s, %s to %s", type, numeral_text(field->min.value).text,
+                            numeral_text(field->max.value).text);
+    else if (range.text[0])
         type = arena_format(arena, "%s, %s", type, range.text);
     return word ? arena_format(arena, "%s, or %s", type, word) : type;
 }
@@ -66,7 +70,7 @@ const char *reference_meaning(Arena *arena, const Field *field)
 
 const char *reference_facts(Arena *arena, const Section *section, const Field *field)
 {
-    const char *facts = arena_format(arena, "Type: %s.", type_text(arena, field));
+    const char *facts = arena_format(arena, "Type: %s.", reference_type(arena, field));
     if (field->default_text)
         facts = arena_format(arena, "%s Default: %s.", facts, field->default_text);
     const char *only = only_text(arena, section, field);
@@ -205,58 +209,5 @@ void reference_print_topics(FILE *out, const Section *recipe)
         const char *stop = strstr(help, ". ");
         int length = stop ? (int)(stop - help) + 1 : (int)strlen(help);
         print_labelled(out, top->fields[i].key, arena_format(&catalog.arena, "%.*s", length, help));
-    }
-}
-
-static void print_cell(FILE *out, const char *text)
-{
-    fputc(' ', out);
-    for (; *text; text++)
-        fprintf(out, "%s%c", *text == '|' ? "\\" : "", *text);
-    fputs(" |", out);
-}
-
-static void print_row(FILE *out, Arena *arena, const Section *section, const Field *field)
-{
-    const char *only = only_text(arena, section, field);
-    const char *meaning = catalog_help(field);
-    if (field->variants)
-        meaning = arena_format(arena, "%s Each entry is %s.", meaning,
-                               words_joined(arena, field_variant_names(arena, field)));
-    fputc('|', out);
-    print_cell(out, arena_format(arena, "`%s`", field->key));
-    print_cell(out, type_text(arena, field));
-    print_cell(out, field->default_text ? arena_format(arena, "`%s`", field->default_text)
-                    : field->required   ? "required"
-                                        : "");
-    print_cell(out, only ? arena_format(arena, "%s Only %s.", meaning, only) : meaning);
-    fputc('\n', out);
-}
-
-static void print_markdown_table(FILE *out, Arena *arena, const Table *table)
-{
-    const Section *section = table->section;
-    if (table->list)
-        fprintf(out, "## `%s` in `%s`\n\n", table->path, table->list);
-    else if (*table->path)
-        fprintf(out, "## `%s`\n\n", table->path);
-    else
-        fputs("## Top level\n\n", out);
-    if (section->help)
-        print_wrapped(out, 0,
-                      arena_format(arena, "%s%s", section->help, shorthand_text(arena, section)));
-    if (section->field_count)
-        fputs("\n| Key | Type | Default | Meaning |\n|---|---|---|---|\n", out);
-    for (int i = 0; i < section->field_count; i++)
-        print_row(out, arena, section, &section->fields[i]);
-}
-
-void reference_print_markdown(FILE *out, const Section *recipe)
-{
-    ScopedCatalog catalog = catalog_new(recipe);
-    for (int i = 0; i < catalog.count; i++) {
-        if (i)
-            fputc('\n', out);
-        print_markdown_table(out, &catalog.arena, &catalog.tables[i]);
     }
 }

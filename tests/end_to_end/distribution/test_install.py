@@ -136,6 +136,23 @@ def test_the_manual_page_has_every_command_and_key(lockstep):
             assert " ".join(line.removeprefix("usage:").split()) in words
 
 
+def test_the_page_of_keys_states_every_key_once(lockstep):
+    page = lockstep("help", "--markdown").stdout
+    topics = ["data", "model", "optimizer", "lr", "train", "conv", "max_pool", "random_erasing"]
+    for topic in topics:
+        entries = lockstep("help", topic).stdout.split("\n\n")[1:]
+        keys = re.findall(r"^\S+\.(\w+)\n(.*?)\n    Type: ", "\n".join(entries), re.M | re.S)
+        assert keys, topic
+        for key, meaning in keys:
+            meaning = " ".join(meaning.split()).partition(" A value in place of the map")[0]
+            assert re.search(rf"- `{key}` \(.*\): {re.escape(meaning)}", page), (topic, key)
+    assert page.count("What it reads; by default, the layer before.") == 1
+    (width,) = re.findall(r"`hidden_size` \((.*)\)", page)
+    assert width.endswith(
+        "`768` for vit, dinov2, roberta or bert; `4096` for llama, qwen2 or qwen3"
+    )
+
+
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     """An installation that has since been moved."""
