@@ -14,7 +14,7 @@ target_link_libraries(attention_speed PRIVATE lockstep_kernels)
 if(NOT LOCKSTEP_HAS_CUDA)
   return()
 endif()
-# The binary, with ledger.c between it and the CUDA libraries. See docs/gpu-costs.md.
+# The binary, with ledger.c between it and the CUDA libraries. See docs/cuda.md.
 add_executable(lockstep_ledger ledger.c $<TARGET_OBJECTS:lockstep>)
 target_include_directories(lockstep_ledger SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS})
 target_link_libraries(lockstep_ledger PRIVATE $<TARGET_PROPERTY:lockstep,LINK_LIBRARIES>)

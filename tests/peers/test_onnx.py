@@ -204,7 +204,7 @@ def test_the_manuals_example_labels_a_photo(lockstep, monkeypatch):
     monkeypatch.chdir(lockstep.folder)
     exported.folder.rename("exported")
     Image.open(folder / "bee/1.jpg").resize((14, 12)).save("photo.png")
-    page = (ROOT / "docs/onnx.md").read_text()
+    page = (ROOT / "docs/export.md").read_text()
     names = {}
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], names)
     (predicted,) = lockstep.predict(run, "photo.png")

@@ -1,4 +1,4 @@
-/* The tolerance that the self-test gives each kernel, as docs/doctor.md states it. */
+/* The tolerance that the self-test gives each kernel, as docs/gpu-check.md states it. */
 #include "kernels/check/tolerance.h"
 #include "kernels/sequence.h"
 

@@ -1,4 +1,4 @@
-# Cross-compiling with mingw. scripts/build-windows provides the libraries; see docs/windows.md.
+# Cross-compiling with mingw. scripts/build-windows provides the libraries; see docs/install.md.
 enable_language(RC)
 set(here ${CMAKE_CURRENT_LIST_DIR})
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${here}/*.c)

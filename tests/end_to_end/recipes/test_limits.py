@@ -17,7 +17,7 @@ from image_files import write_tiff
 from language import MODELS
 from pictures import encoded, on_photos, picture, write_files
 
-PAGE = (ROOT / "docs/limits.md").read_text().split("## Fuzzing")[0]
+PAGE = (ROOT / "docs/limits.md").read_text()
 LIMITS = dict(re.findall(r"^\| (?!What )(.+?) \| (.+?) \|", PAGE, re.MULTILINE))
 
 IMAGES = {"format": "synthetic", "size": 32, "channels": 1}
