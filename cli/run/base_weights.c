@@ -1,8 +1,8 @@
 #include "cli/run/base_weights.h"
 
 #include "cli/run/saved.h"
-#include "cli/run/session.h"
 #include "model/io/config.h"
+#include "model/io/transfer.h"
 #include "train/job/downloads.h"
 
 #include <inttypes.h>
@@ -46,6 +46,24 @@ static bool check_base(Job *job, const WeightsMeta *saved, Error *err)
                            saved->base, now);
 }
 
+/* Without model.weights, the base is drawn from the seed again. */
+static bool read_base(Snapshot *snapshot, Job *job, Error *err)
+{
+    const ModelSettings *settings = &job->recipe.model;
+    const Model *model = &job->model;
+    if (!settings->weights.text) {
+        for (int i = 0; i < model->weight_count; i++)
+            if (model->weights[i].kind != WEIGHT_PARAMETER)
+                snapshot_initialize(snapshot, model, (Range){i, 1}, job->recipe.seed);
+        return true;
+    }
+    /* The notes and warnings were given when the run began. */
+    ScratchArena arena = {0};
+    return downloads_restore_weights(job, err) &&
+           transfer_load(snapshot, model, settings, false, &(Notes){.arena = &arena},
+                         &(Warnings){.arena = &arena}, err);
+}
+
 bool base_weights_load(Snapshot *snapshot, Job *job, const WeightsMeta *saved, Error *err)
 {
     if (job->model.has_lora != (saved->base != NULL))
@@ -56,13 +74,6 @@ bool base_weights_load(Snapshot *snapshot, Job *job, const WeightsMeta *saved, E
         return true;
     if (!check_base(job, saved, err))
         return false;
-    if (!snapshot_has_frozen(snapshot))
-        return true;
-    /* What they say of the head was said when the run began. */
-    Notes notes = job->notes;
-    Warnings warnings = job->warnings;
-    bool loaded = session_start_weights(snapshot, job, err);
-    job->notes = notes;
-    job->warnings = warnings;
-    return loaded;
+    return !snapshot_has_frozen(snapshot) || read_base(snapshot, job, err) ||
+           settings_fail(err, &job->recipe.model.origin, "weights");
 }
