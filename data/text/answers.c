@@ -210,12 +210,4 @@ static bool fill(const MicroBatch *batch, Error *err)
     return true;
 }
 
-const Modality chat_modality = {open_answers,
-                                fill,
-                                text_check_ids,
-                                text_workers_per_device,
-                                text_summarize,
-                                text_summarize_json,
-                                text_stated_shape,
-                                .size_setting = "data.sequence_length",
-                                .token_unit_name = "tokens"};
+const Modality chat_modality = {open_answers, fill, text_check_ids, TEXT_MODALITY};

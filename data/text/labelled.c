@@ -154,12 +154,4 @@ static bool fill(const MicroBatch *batch, Error *err)
     return dataset->targets->fill(batch, view->samples, err);
 }
 
-const Modality labelled_text_modality = {open_labelled,
-                                         fill,
-                                         splits_check_labels,
-                                         text_workers_per_device,
-                                         text_summarize,
-                                         text_summarize_json,
-                                         text_stated_shape,
-                                         .size_setting = "data.sequence_length",
-                                         .token_unit_name = "tokens"};
+const Modality labelled_text_modality = {open_labelled, fill, splits_check_labels, TEXT_MODALITY};

@@ -246,12 +246,4 @@ Shape text_stated_shape(const DataSettings *settings)
     return SHAPE(TYPE_I32, settings->sequence_length);
 }
 
-const Modality token_modality = {open_tokens,
-                                 fill,
-                                 text_check_ids,
-                                 text_workers_per_device,
-                                 text_summarize,
-                                 text_summarize_json,
-                                 text_stated_shape,
-                                 .size_setting = "data.sequence_length",
-                                 .token_unit_name = "tokens"};
+const Modality token_modality = {open_tokens, fill, text_check_ids, TEXT_MODALITY};

@@ -57,6 +57,12 @@ void text_summarize_json(json_t *plan, const DatasetInfo *info, int64_t vocab_si
 int text_workers_per_device(const Dataset *dataset);
 Shape text_stated_shape(const DataSettings *settings);
 
+/* Those that all three have alike. */
+#define TEXT_MODALITY                                                           \
+    .workers_per_device = text_workers_per_device, .summarize = text_summarize, \
+    .summarize_json = text_summarize_json, .stated_shape = text_stated_shape,   \
+    .size_setting = "data.sequence_length", .token_unit_name = "tokens"
+
 /* For sources that have files: */
 
 /* Opens the tokenizer, if there is a path. Refuses it as `name` if the targets cannot use it. */
