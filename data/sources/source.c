@@ -32,6 +32,20 @@ void source_warn_of_same_data(const OpenArgs *args, Split split)
                      split_names[split]);
 }
 
+void source_report_leak(const DataRequest *request, Leak leak)
+{
+    const char *split = split_names[leak.split];
+    if (leak.count * 10 > leak.of && request->warnings)
+        warnings_add(request->warnings,
+                     "%s of the %s of data.%s %s in data.train too, so its scores will be too "
+                     "good; the first is %s",
+                     count_text(leak.count).text, counted(leak.of, leak.noun).text, split,
+                     leak.count == 1 ? "is" : "are", leak.first);
+    else if (leak.count)
+        notes_add(request->notes, "split", "data.train also has %s of data.%s; the first is %s",
+                  counted(leak.count, leak.noun).text, split, leak.first);
+}
+
 bool samples_check_count(int64_t count, Error *err)
 {
     return count <= MAX_SAMPLES ||

@@ -159,6 +159,17 @@ static inline const Modality *data_modality(const DataSettings *settings)
 void source_note_overlap(const OpenArgs *args, Split split, int64_t count, const char *things);
 void source_warn_of_same_data(const OpenArgs *args, Split split);
 
+/* Samples that training has too. */
+typedef struct Leak {
+    Split split;
+    const char *noun;  /* "image" */
+    int64_t count, of; /* `of` counts the split's samples that were compared */
+    const char *first; /* the name of one */
+} Leak;
+
+/* A few recur in any large set, and get a note. Over a tenth get a warning. */
+void source_report_leak(const DataRequest *request, Leak leak);
+
 /* Refuses more than MAX_SAMPLES. */
 bool samples_check_count(int64_t count, Error *err);
 

@@ -30,7 +30,7 @@ static bool add_row(const InputRow *row, void *context, Error *err)
             table->columns[i].name = arena_format(table->arena, "%s", names->values[i]);
     }
     for (int i = 0; i < table->column_count; i++)
-        if (!feature_column_add(&table->columns[i], row->cells[i], row->table, err))
+        if (!feature_column_add(&table->columns[i], &row->cells[i], row->table, err))
             return false;
     return true;
 }
@@ -119,6 +119,39 @@ static bool join_equal_rows(Samples *samples, Error *err)
     return is_joined;
 }
 
+/* From malloc; NULL without memory. */
+static uint64_t *row_keys(const Samples *samples)
+{
+    const FeatureTable *table = samples->state;
+    int width = table->features.count;
+    uint64_t *keys = calloc(samples->count, sizeof *keys);
+    for (int64_t i = 0; keys && i < samples->count; i++)
+        keys[i] = XXH3_64bits(table->codes + i * width, width * sizeof(float));
+    return keys;
+}
+
+/* Where training's own rows often repeat, as with a few categories, equal ones are no copies. */
+static bool report_trained_rows(const Samples *samples, const OpenArgs *args, Error *err)
+{
+    const double mostly_distinct = 0.98;
+    const Samples *train = args->train;
+    uint64_t *own = row_keys(samples), *other = row_keys(train);
+    SharedKeys shared = {0};
+    bool is_compared =
+        own && other ? keys_find_shared(&shared, (Keys){own, samples->count},
+                                        (Keys){other, train->count}, err)
+                     : fail_memory(err, "no memory to compare %" PRId64 " rows", train->count);
+    free(own);
+    free(other);
+    ScratchArena arena = {0};
+    if ((double)shared.distinct >= mostly_distinct * (double)train->count)
+        source_report_leak(&args->request, (Leak){args->split, "row", shared.count, samples->count,
+                                                  rows_name_of(&arena, samples, shared.own)});
+    else if (samples->stats.fingerprint == train->stats.fingerprint)
+        source_warn_of_same_data(args, args->split);
+    return is_compared;
+}
+
 static bool check_stated_columns(Texts saved, const ColumnSettings *columns, Error *err)
 {
     Texts stated = columns->features;
@@ -163,7 +196,9 @@ static bool open_features(Samples *samples, const OpenArgs *args, Error *err)
         !args->train && data_holds_out(args->settings) && !args->settings->columns.group;
     if (joins_rows && !join_equal_rows(samples, err))
         return false;
-    return !samples->features || encode(samples, &args->request, err) || rows_fail(samples, err);
+    if (samples->features && !encode(samples, &args->request, err))
+        return rows_fail(samples, err);
+    return !args->train || !args->train->count || report_trained_rows(samples, args, err);
 }
 
 /* A header's case is no part of the result, unless it tells two columns apart. */

@@ -26,6 +26,17 @@ static inline bool is_visible_ascii(char character)
     return character > ' ' && character <= '~';
 }
 
+static inline bool is_ascii_letter(char character)
+{
+    return (character | ' ') >= 'a' && (character | ' ') <= 'z';
+}
+
+/* Unlike tolower, it makes no call. */
+static inline char ascii_lower(char character)
+{
+    return (char)(is_ascii_letter(character) ? character | ' ' : character);
+}
+
 Bytes text_trimmed_slowly(Bytes text);
 
 /* Text without the white space around it, as a label or a path is meant. No zero need follow. */

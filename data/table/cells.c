@@ -11,7 +11,8 @@
 static bool is_among(Bytes text, const char *const *words)
 {
     for (; *words; words++)
-        if (strlen(*words) == text.size && strncasecmp(text.data, *words, text.size) == 0)
+        if (text.size && ascii_lower(**words) == ascii_lower(*(const char *)text.data) &&
+            strlen(*words) == text.size && strncasecmp(text.data, *words, text.size) == 0)
             return true;
     return false;
 }

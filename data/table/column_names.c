@@ -13,11 +13,18 @@ typedef struct NameEntry {
     int position;
 } NameEntry;
 
+static bool is_ascii(const char *text)
+{
+    while (*text && !(*text & 0x80))
+        text++;
+    return !*text;
+}
+
 /* In lower case, and without spaces or underscores. For free(). */
 static char *fold(const char *name)
 {
     char *key = NULL;
-    if (strlen(name) <= MAX_FOLDED_BYTES)
+    if (!is_ascii(name) && strlen(name) <= MAX_FOLDED_BYTES)
         key = (char *)utf8proc_NFKC_Casefold((const uint8_t *)name);
     key = key ? key : strdup(name);
     if (!key)
@@ -25,7 +32,7 @@ static char *fold(const char *name)
     char *out = key;
     for (const char *at = key; *at; at++)
         if (!strchr(" \t\n_", *at))
-            *out++ = *at;
+            *out++ = ascii_lower(*at);
     *out = 0;
     return key;
 }

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <xxhash.h>
 
 enum {
     MAX_WORDS = 1 << 17,
@@ -54,7 +53,7 @@ static bool intern(double *cell, FeatureColumn *column, Bytes text, Error *err)
     text = text_composed((char *)folded, sizeof folded, text);
     const unsigned char *bytes = text.data;
     for (size_t i = 0; i < text.size; i++)
-        folded[i] = text.size > 1 ? (unsigned char)tolower(bytes[i]) : bytes[i];
+        folded[i] = text.size > 1 ? ascii_lower((char)bytes[i]) : bytes[i];
     Bytes word = {folded, text.size};
     int64_t entry = string_map_find(&column->distinct, word);
     *cell = boxed((int32_t)(entry == ABSENT ? (int64_t)column->distinct.count : entry));
@@ -84,11 +83,8 @@ static bool read_number(bool *is_number, double *value, Table *table, Cell cell,
     return true;
 }
 
-bool feature_column_add(FeatureColumn *column, Cell cell, Table *table, Error *err)
+static bool read_cell(double *value, FeatureColumn *column, Cell cell, Table *table, Error *err)
 {
-    if (!RESERVE(column->cells, column->room, column->count + 1, err))
-        return false;
-    double *value = &column->cells[column->count++];
     /* As a category, a dash and a missing value are alike too. */
     bool is_missing =
         cell_is_missing(cell) || (cell.value.size == 1 && *(const char *)cell.value.data == '-');
@@ -97,8 +93,9 @@ bool feature_column_add(FeatureColumn *column, Cell cell, Table *table, Error *e
         *value = boxed(ABSENT);
         return true;
     }
-    bool is_number;
-    if (!read_number(&is_number, value, table, cell, err))
+    bool is_number = false;
+    if (!is_ascii_letter(*(const char *)cell.value.data) &&
+        !read_number(&is_number, value, table, cell, err))
         return fail_within(err, "%s", word_quoted(column->name).text);
     if (!is_number) {
         column->words++;
@@ -108,6 +105,17 @@ bool feature_column_add(FeatureColumn *column, Cell cell, Table *table, Error *e
     return fabs(*value) <= FLT_MAX ||
            refuse(err, "%s is %s, which is not finite in float32; correct it, or empty the cell",
                   word_quoted(column->name).text, word_quoted(cell.value.data).text);
+}
+
+bool feature_column_add(FeatureColumn *column, const Cell *cell, Table *table, Error *err)
+{
+    if (!RESERVE(column->cells, column->room, column->count + 1, err))
+        return false;
+    double *value = &column->cells[column->count++];
+    if (!table_plain_number(value, table, cell))
+        return read_cell(value, column, *cell, table, err);
+    column->numbers++;
+    return true;
 }
 
 void feature_column_free(FeatureColumn *column)
@@ -303,13 +311,21 @@ bool feature_column_encode(float *codes, int64_t stride, FeatureColumn *column,
         return refuse_word(column, first_word(column), samples, err);
     for (int64_t i = 0; i < column->count; i++) {
         double standard = (column->cells[i] - feature->mean) / feature->std;
-        codes[i * stride] = isnan(standard) ? NAN : (float)fmax(-FLT_MAX, fmin(standard, FLT_MAX));
+        standard = fabs(standard) > FLT_MAX ? copysign(FLT_MAX, standard) : standard;
+        codes[i * stride] = isnan(standard) ? NAN : (float)standard;
     }
     return true;
 }
 
+/* Two rounds of multiplying and folding, inline: a library's call costs more than the hash. */
 void feature_column_hash(uint64_t *keys, const FeatureColumn *column)
 {
-    for (int64_t i = 0; i < column->count; i++)
-        keys[i] = XXH3_64bits_withSeed(&column->cells[i], sizeof *column->cells, keys[i]);
+    const uint64_t odd = 0x9E3779B97F4A7C15U;
+    for (int64_t i = 0; i < column->count; i++) {
+        uint64_t key;
+        memcpy(&key, &column->cells[i], sizeof key);
+        key = (key + keys[i] + 1) * odd;
+        key = (key ^ key >> 32) * odd;
+        keys[i] = key ^ key >> 29;
+    }
 }

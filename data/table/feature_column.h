@@ -21,7 +21,7 @@ typedef struct Kept {
     int64_t count;
 } Kept;
 
-bool feature_column_add(FeatureColumn *column, Cell cell, Table *table, Error *err);
+bool feature_column_add(FeatureColumn *column, const Cell *cell, Table *table, Error *err);
 void feature_column_free(FeatureColumn *column);
 
 /* Whether it holds free text, names, lists or the like, which no encoding could use. */

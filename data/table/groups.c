@@ -101,8 +101,9 @@ bool keys_find_shared(SharedKeys *shared, Keys own, Keys other, Error *err)
     for (int64_t i = own.count - 1; is_indexed && i >= 0; i--) {
         int32_t first = first_with(&firsts, own.values[i]);
         if (first != ABSENT)
-            *shared = (SharedKeys){shared->count + 1, i, first};
+            *shared = (SharedKeys){shared->count + 1, .own = i, .other = first};
     }
+    shared->distinct = (int64_t)firsts.count;
     free(firsts.slots);
     return is_indexed;
 }

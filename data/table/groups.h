@@ -20,6 +20,7 @@ typedef struct Keys {
 typedef struct SharedKeys {
     int64_t count;
     int64_t own, other;
+    int64_t distinct; /* keys of the other split */
 } SharedKeys;
 
 bool keys_find_shared(SharedKeys *shared, Keys own, Keys other, Error *err);

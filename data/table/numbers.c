@@ -12,6 +12,10 @@ enum { MAX_DIGITS = 400, SURVEYED_NUMBERS = 1000 };
  * double and in 64 bits. */
 enum { INTEGER_DIGITS = 19, DOUBLE_POWER = 22, INTEGER_POWER = 27 };
 
+static const double powers[DOUBLE_POWER + 1] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
+                                                1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
+                                                1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
+
 typedef struct Decimal {
     char digits[MAX_DIGITS + 32];
     int count;
@@ -68,9 +72,6 @@ static double divide_exactly(uint64_t integer, int power)
 /* As strtod rounds it, which takes several times as long. */
 static double decimal_value(Decimal *decimal, long exponent)
 {
-    static const double powers[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
-                                    1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
-                                    1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
     uint64_t integer = decimal->integer;
     bool fits = decimal->count <= INTEGER_DIGITS;
     if (fits && integer >> DBL_MANT_DIG == 0 && exponent >= -DOUBLE_POWER &&
@@ -170,6 +171,37 @@ static bool settle_mark(char *mark, Table *table, Bytes text, Error *err)
                       "%.*s may have a decimal mark or a separator of thousands, and the file's "
                       "other numbers do not tell; set data.decimal to point or comma",
                       (int)text.size, (const char *)text.data);
+    return true;
+}
+
+/* Whether a point before so many digits is known to be the decimal mark. */
+static bool point_is_decimal(const Table *table, int64_t decimals)
+{
+    DecimalMark stated = table->request->decimal;
+    if (!table->delimiter || stated == DECIMAL_POINT)
+        return true;
+    return stated == DECIMAL_AUTO && (table->decimal == DECIMAL_POINT || decimals != 3);
+}
+
+bool table_plain_number(double *value, const Table *table, const Cell *cell)
+{
+    if (cell->kind != CELL_TEXT || cell->value.size > INTEGER_DIGITS + strlen("-."))
+        return false;
+    const char *text = cell->value.data, *first = text + (*text == '-'), *at = first;
+    uint64_t integer = 0;
+    for (; is_digit(*at); at++)
+        integer = 10 * integer + (*at - '0');
+    const char *point = *at == '.' ? at++ : NULL;
+    for (; point && is_digit(*at); at++)
+        integer = 10 * integer + (*at - '0');
+    int64_t digits = at - first - (point != NULL), decimals = point ? at - point - 1 : 0;
+    if (at != text + cell->value.size || digits == 0 || digits > INTEGER_DIGITS)
+        return false;
+    if (point && !point_is_decimal(table, decimals))
+        return false;
+    double magnitude = integer >> DBL_MANT_DIG ? divide_exactly(integer, (int)decimals)
+                                               : (double)integer / powers[decimals];
+    *value = first == text ? magnitude : -magnitude;
     return true;
 }
 

@@ -46,6 +46,9 @@ bool table_next(TableRow *row, Table *table, Error *err);
  * `*is_number`, and fails only where the file leaves the value in doubt, as "1,234" may. The
  * caller names the place. */
 bool table_number(bool *is_number, double *value, Table *table, Cell cell, Error *err);
+/* A shortcut for most numbers, such as -12.5, which gives the same value. After false, the cell may
+ * still be a number. */
+bool table_plain_number(double *value, const Table *table, const Cell *cell);
 
 /* What the file itself calls a column's labels 0, 1, ..., as Hugging Face's Parquet files do. */
 Texts table_class_names(const Table *table, int column);

@@ -43,10 +43,12 @@ static bool read_rows(Table *table, Error *err)
         for (int i = 0; i < table_columns(table).count; i++) {
             check_cell(row.cells[i]);
             bool is_number;
-            double value;
+            double value, shortcut;
+            bool is_plain = table_plain_number(&shortcut, table, &row.cells[i]);
             if (!table_number(&is_number, &value, table, row.cells[i], err))
                 return false;
             assert(!is_number || isfinite(value));
+            assert(!is_plain || (is_number && shortcut == value));
         }
     }
 }

@@ -83,7 +83,10 @@ static bool print_row(TableRow row, Table *table, const Options *options, Error 
     for (int i = 0; i < table_columns(table).count; i++) {
         bool is_number = false;
         double value;
-        if (options->has_numbers && !table_number(&is_number, &value, table, row.cells[i], err))
+        if (options->has_numbers)
+            is_number = table_plain_number(&value, table, &row.cells[i]);
+        if (options->has_numbers && !is_number &&
+            !table_number(&is_number, &value, table, row.cells[i], err))
             return fail_within(err, "line %d", (int)row.line);
         if (cells)
             json_array_append_new(cells, is_number ? json_real(value) : cell_json(row.cells[i]));

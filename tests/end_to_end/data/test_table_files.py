@@ -224,6 +224,8 @@ def test_numbers_are_pythons(save):
     texts = [format(value, spec) for value in values for spec in ["", ".6f", ".3e", ".15g"]]
     texts += [f"{draw.randrange(10**19)}e-{draw.randrange(29)}" for _ in range(2000)]
     texts += ["9007199254740993", "9007199254740995", "4503599627370496.5", "4503599627370496.501"]
+    texts += [f"{draw.randrange(10**9)}.{draw.randrange(10**10):010}" for _ in range(500)]
+    texts += ["5.", "-.5", "007", "9" * 19, "9" * 20, "." + "9" * 19]
     path = save("a,b\n" + "".join(f"{text},x\n" for text in texts))
     assert read_table(path, "a", "numbers").rows == [[float(text)] for text in texts]
 
