@@ -69,6 +69,9 @@ int64_t micro_batch_sample(const MicroBatch *batch, int64_t i);
 
 /* Has Source.open fill `stored`, and sets `views` and the info's counts and fingerprints. */
 bool splits_open(Dataset *dataset, const DataRequest *request, Error *err);
+/* For image files: reports those of this split whose bytes a training file has too. */
+bool image_copies_report(const Dataset *dataset, Split split, const DataRequest *request,
+                         Error *err);
 /* Gives the samples' classes the numbers that they have in the pretrained weights of the request.
  */
 bool samples_match_classes(Samples *samples, const DataRequest *request, Error *err);

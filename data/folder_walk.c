@@ -1,6 +1,7 @@
 #include "data/folder_walk.h"
 
 #include "base/os/extensions.h"
+#include "base/words.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -17,6 +18,25 @@ static int by_bytes(const struct dirent **a, const struct dirent **b)
     return strcmp((*a)->d_name, (*b)->d_name);
 }
 
+/* Archivers, file servers and desktops leave these beside the user's files. Synology's @eaDir has
+ * a thumbnail of each photo. */
+static bool is_hidden(const char *name)
+{
+    static const char *const names[] = {"__MACOSX",
+                                        "@eaDir",
+                                        "#recycle",
+                                        "#snapshot",
+                                        "@Recycle",
+                                        "@Recently-Snapshot",
+                                        "$RECYCLE.BIN",
+                                        "lost+found",
+                                        "Thumbs.db",
+                                        "desktop.ini",
+                                        "System Volume Information",
+                                        NULL};
+    return name[0] == '.' || words_find(names, name) >= 0;
+}
+
 bool folder_walk(const FolderEntry *folder, FolderVisitor *visit, void *subject, Error *err)
 {
     struct dirent **children;
@@ -30,7 +50,7 @@ bool folder_walk(const FolderEntry *folder, FolderVisitor *visit, void *subject,
         char *path = ARENA_NEW(&arena, char, strlen(folder->path) + strlen(name) + 2);
         stpcpy(stpcpy(stpcpy(path, folder->path), "/"), name);
         FolderEntry entry = {folder, path, name, folder_entry_type(children[i]),
-                             .is_hidden = name[0] == '.' || strcmp(name, "__MACOSX") == 0};
+                             .is_hidden = is_hidden(name)};
         visited = visited && visit(&entry, subject, err);
         free(children[i]);
     }

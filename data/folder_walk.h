@@ -8,7 +8,7 @@ typedef struct FolderEntry {
     const char *path;
     const char *name;
     mode_t type;    /* S_IFREG, S_IFDIR, S_IFLNK and so on; 0 if only stat can tell */
-    bool is_hidden; /* its name starts with a dot, or is __MACOSX */
+    bool is_hidden; /* its name starts with a dot, or is a system's own, as __MACOSX is */
     FileId id;      /* for the visitor to set */
 } FolderEntry;
 

@@ -242,7 +242,8 @@ static const Field data_fields[] = {
          "not; the token files of nanoGPT and llm.c; random tokens that need no file; or a table "
          "in CSV, TSV, JSON or Parquet."},
     {FIELD_OF(DataSettings, train, &field_split), .section = &split_section, .required = true,
-     .result_neutral = true, .only = FILE_FORMATS,
+     .known_as = "path dir folder data_dir dataset train_file train_dir", .result_neutral = true,
+     .only = FILE_FORMATS,
      .help =
          "The training set: two files for idx and npy; an archive, or two of its arrays, for npz; "
          "the unpacked folder, a file or a list of "
@@ -250,6 +251,7 @@ static const Field data_fields[] = {
          "a list of them for text and tokens; likewise, or a pattern such as train-*.parquet, for "
          "table."},
     {FIELD_OF(DataSettings, valid, &field_split_or_part), .section = &split_section,
+     .known_as = "eval dev validation validation_file validation_split val_dir",
      .result_neutral = true,
      .help = "The validation set. A percentage, such as 10%, holds out that part of the training "
              "set: of each class, with the images of a subfolder together; of whole lines or "
@@ -388,8 +390,8 @@ static const char *unmet_need(const void *settings, const Field *field)
     const ColumnSettings *columns = &((const DataSettings *)settings)->columns;
     if (!data_is_table(settings))
         return NULL;
-    const char *image_keys =
-        "root size channels resize crop_fraction interpolation on_error augment normalize";
+    const char *image_keys = "root size channels bit_depth resize crop_fraction interpolation "
+                             "on_error augment normalize";
     if (!columns->image && words_include(image_keys, field->key))
         return "data.columns.image";
     if (data_has_answers(settings))

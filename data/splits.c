@@ -206,6 +206,9 @@ bool splits_open(Dataset *dataset, const DataRequest *request, Error *err)
         bool opens = split_has_files(files) && data_request_opens(request, split);
         if (opens && !open_split(dataset, &args, err))
             return false;
+        bool may_be_copies = dataset->source->decodes_images && !request->evaluating;
+        if (may_be_copies && !image_copies_report(dataset, split, request, err))
+            return false;
     }
     if (is_pretrained && !fit_to_pretrained(dataset, request, err))
         return false;

@@ -26,9 +26,9 @@ def idx(*shape):
 
 def fashion_files(samples=256):
     files = {}
-    for split in ("train", "t10k"):
-        files[f"FASHION_MNIST/{split}-images-idx3-ubyte.gz"] = idx(samples, 28, 28)
-        files[f"FASHION_MNIST/{split}-labels-idx1-ubyte.gz"] = idx(samples)
+    for split, count in ("train", samples), ("t10k", samples - 1):
+        files[f"FASHION_MNIST/{split}-images-idx3-ubyte.gz"] = idx(count, 28, 28)
+        files[f"FASHION_MNIST/{split}-labels-idx1-ubyte.gz"] = idx(count)
     return files
 
 
@@ -78,8 +78,8 @@ def decoder_files(heads=9):
 
 def medmnist(samples=128):
     arrays = {}
-    for split in ("train", "val", "test"):
-        arrays[f"{split}_images"] = np.zeros((samples, 28, 28), "u1")
+    for shade, split in enumerate(["train", "val", "test"]):
+        arrays[f"{split}_images"] = np.full((samples, 28, 28), shade, "u1")
         arrays[f"{split}_labels"] = np.arange(samples, dtype="u1")[:, None] % 2
     np.savez_compressed(file := io.BytesIO(), **arrays)
     return file.getvalue()
@@ -96,7 +96,7 @@ def write_stand_ins(root):
     files |= {f"PHOTOS/n{i % 1000}/{i}.jpg": b"" for i in range(2000)}
     rows = (b"PHOTOS/n%d/%d.jpg,%d,%d\n" % (i, i, i % 2, i // 3) for i in range(90))
     files["XRAYS"] = b"image,label,patient\n" + b"".join(rows)
-    files |= {f"TOKENS/{name}.bin": bytes(2 * 1024 * 513) for name in ("train", "val")}
+    files |= {"TOKENS/train.bin": bytes(2 * 1024 * 513), "TOKENS/val.bin": bytes(2 * 1024 * 512)}
     files["TABLE"] = PATIENTS.replace(b"outcome", b"label")
     files |= encoder_files() | {"TEXTS": REVIEWS.replace(b"review,rating", b"text,label")}
     files |= decoder_files() | {"ANSWERS": json_lines(pairs(200))}

@@ -140,6 +140,9 @@ static bool prepare_inputs(Samples *samples, const OpenArgs *args, Error *err)
     inputs->policy.bit_depth = FULL_BIT_DEPTH;
     if (!samples_scan(samples, args->request.host_shared, err))
         return false;
+    if (args->train && args->train->count == samples->count &&
+        args->train->stats.fingerprint == samples->stats.fingerprint)
+        source_warn_of_same_data(args, args->split);
     if (stored.type == TYPE_U16 && stored.rank == 3 && !fill_range(samples, args, err))
         return false;
     samples->shape = inputs->policy.sample = shape;

@@ -28,7 +28,7 @@ typedef struct FolderScan {
     int64_t hidden; /* files and folders, which are not among those */
 } FolderScan;
 
-/* Follows symbolic links, except to a folder that it is already within. Skips hidden names and
- * __MACOSX. The scan is to be released even if this fails. */
+/* Follows symbolic links, except to a folder that it is already within. Skips hidden names.
+ * The scan is to be released even if this fails. */
 bool folder_scan(FolderScan *found, const char *root, Error *err);
 void folder_scan_release(FolderScan *found);

@@ -273,8 +273,6 @@ static bool open_npz(Samples *samples, const OpenArgs *args, Error *err)
                                "%s would be both the images and the labels; write {images: "
                                "FILE.npz/NAME, labels: FILE.npz/NAME}",
                                inputs);
-    if (args->train && strcmp(inputs, args->train->inputs_from.name) == 0)
-        source_warn_of_same_data(args, args->split);
     return array_pair_read(samples, args, npz_parse, err);
 }
 

@@ -113,6 +113,7 @@ static void find_excluded(ImageReading *reading)
         if (!survey(reading, SPLIT_TRAIN, is_collected))
             continue;
         source_warn_of_same_data(reading->args, SPLIT_VALID + i);
+        ((ImageTable *)reading->samples->state)->counts.has_all[i] = true;
         string_map_free(reading->collected);
         *reading->collected = (StringMap){0};
     }

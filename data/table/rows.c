@@ -219,16 +219,8 @@ static bool check_untrained(const Samples *samples, const Samples *train,
     if (!keys_find_shared(&shared, (Keys){own->input_keys, samples->count},
                           (Keys){other->input_keys, train->count}, err))
         return false;
-    /* A few short texts recur in any large set. */
-    if (shared.count * 10 > samples->count && request->warnings)
-        warnings_add(request->warnings,
-                     "%s of the %s of data.%s are in data.train too, so its scores will be too "
-                     "good; the first is %s",
-                     count_text(shared.count).text, counted(samples->count, "text").text,
-                     split_names[own->split], rows_name_of(&arena, samples, shared.own));
-    else if (shared.count)
-        notes_add(request->notes, "split", "data.train also has %s of data.%s",
-                  counted(shared.count, "text").text, split_names[own->split]);
+    source_report_leak(request, (Leak){own->split, "text", shared.count, samples->count,
+                                       rows_name_of(&arena, samples, shared.own)});
     return true;
 }
 

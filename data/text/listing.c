@@ -12,7 +12,7 @@ typedef struct ListingWalk {
     Listing *listing;
     Arena *arena;
     FileSet others;
-    bool (*admits)(const char *path);
+    FileFilter *admits;
     FileId root; /* of the stated path that is being walked */
 } ListingWalk;
 
@@ -81,7 +81,7 @@ static bool add_path(ListingWalk *walk, const char *path, Error *err)
 }
 
 bool listing_make(Listing *listing, const SplitFiles *source, const SplitFiles *others,
-                  bool (*admits)(const char *path), Arena *arena, Error *err)
+                  FileFilter *admits, Arena *arena, Error *err)
 {
     *listing = (Listing){0};
     if (source->path_count == 0)

@@ -29,10 +29,12 @@ typedef struct Listing {
     PathCount left_out; /* because they belong to another split */
 } Listing;
 
+typedef bool FileFilter(const char *path);
+
 /* The files that a source's paths name. A folder gives its entries in bytewise order, at any depth,
  * without the hidden ones, those that `others` names, and any that `admits` (optional) does not. */
 bool listing_make(Listing *listing, const SplitFiles *source, const SplitFiles *others,
-                  bool (*admits)(const char *path), Arena *arena, Error *err);
+                  FileFilter *admits, Arena *arena, Error *err);
 
 /* Whether it has wildcards, and is no file's own name. */
 bool path_is_pattern(const char *path);

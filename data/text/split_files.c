@@ -152,15 +152,30 @@ static bool check_folder(const Listing *train, const char *folder, Arena *arena,
     return true;
 }
 
+/* Records and tokens have no usual suffix, so only what comes with a data set is known by name. */
+static bool is_no_companion(const char *path)
+{
+    return !glob_matches_any_case("@(@(readme|licen[cs]e|copying|notice)?(.txt)|"
+                                  "*.@(md|rst|pdf|html|py|ipynb|sh|pkl|yaml|yml))",
+                                  path_name(path));
+}
+
+/* Which files of a folder are data. Any file may be plain text. */
+static FileFilter *filter_for(const DataSettings *settings)
+{
+    if (data_is_table(settings))
+        return path_is_table;
+    return settings->field || !data_source(settings)->can_train_tokenizer ? is_no_companion : NULL;
+}
+
 static bool list_split(Listing *listing, const SplitFiles *const sources[], Split split,
-                       bool of_tables, Arena *arena, Error *err)
+                       FileFilter *admits, Arena *arena, Error *err)
 {
     SplitFiles others = {0};
     for (Split other = 0; other < SPLIT_COUNT; other++)
         for (int i = 0; other != split && i < sources[other]->path_count; i++)
             ARENA_APPEND(arena, others.paths, others.path_count, sources[other]->paths[i]);
-    return listing_make(listing, sources[split], &others, of_tables ? path_is_table : NULL, arena,
-                        err);
+    return listing_make(listing, sources[split], &others, admits, arena, err);
 }
 
 static void note_omissions(Notes *notes, const Listing *listing, Split split, Arena *arena)
@@ -169,7 +184,7 @@ static void note_omissions(Notes *notes, const Listing *listing, Split split, Ar
         notes_add(notes, "split", "data.%s leaves out what another split has: %s",
                   split_names[split], path_count_text(arena, listing->left_out));
     if (listing->foreign.count)
-        notes_add(notes, "ignored", "what is no table in data.%s: %s", split_names[split],
+        notes_add(notes, "ignored", "what is of another format in data.%s: %s", split_names[split],
                   path_count_text(arena, listing->foreign));
     if (listing->hidden.count)
         notes_add(notes, "ignored", "%d hidden %s in data.%s: %s", listing->hidden.count,
@@ -201,16 +216,19 @@ bool split_files_list(TextFiles files[SPLIT_COUNT], const DataSettings *settings
         bool opens = data_request_opens(request, split);
         if (!split_has_files(sources[split]) || !(opens || listings[SPLIT_TRAIN].count))
             continue;
-        if (!list_split(&listings[split], sources, split, data_is_table(settings), arena, err) &&
+        if (!list_split(&listings[split], sources, split, filter_for(settings), arena, err) &&
             opens)
             /* The tables to predict come from the command line. */
             return !request->is_unlabelled && data_fail_at(settings, split_names[split], err);
     }
     for (Split split = SPLIT_VALID; split < SPLIT_COUNT && listings[SPLIT_TRAIN].count; split++) {
         PathCount shared = remove_overlap(&listings[SPLIT_TRAIN], &listings[split], arena);
-        if (shared.count)
-            notes_add(notes, "split", "data.%s is not held out, as data.train names it too: %s",
-                      split_names[split], path_count_text(arena, shared));
+        /* A table's source compares the rows themselves. */
+        if (shared.count && !data_is_table(settings) && request->warnings)
+            warnings_add(request->warnings,
+                         "data.%s is not held out, as data.train has %s too, so its scores will be "
+                         "too good; name other files, or hold out a percentage as data.valid",
+                         split_names[split], path_count_text(arena, shared));
     }
     if (!data_is_table(settings) && !settings->field && !request->has_run)
         warn_of_tables(request->warnings, &listings[SPLIT_TRAIN]);

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jobs import MODES, Job, checkpoints, endless, on
 
-from harness import assert_mentions, plain
+from harness import assert_mentions, plain, samples
 from language import MODELS
 from pictures import encoded, on_photos, photos, picture, write_files
 
@@ -73,6 +73,58 @@ def test_validating_on_the_training_folder_is_warned_of(lockstep):
     folder = photos(lockstep)
     run = lockstep.run(on_photos(folder, valid=str(folder)))
     assert_mentions(run.result.stderr, "data.valid has all the files of data.train")
+
+
+def test_copies_of_validation_images_in_training_are_told(lockstep):
+    train, valid = photos(lockstep), photos(lockstep, seed=1)
+    recipe = on_photos(train, valid=str(valid)) | {"batch": {"global": 8}}
+    # Of one size, yet another picture.
+    original = (valid / "ant/0.jpg").read_bytes()
+    write_files(train, {"ant/near.jpg": original[:-3] + bytes([original[-3] ^ 1]) + original[-2:]})
+    assert notes(lockstep.plan(recipe), "split") == []
+    write_files(train, {"bee/copy.jpg": (valid / "bee/3.jpg").read_bytes()})
+    plan = lockstep.plan(recipe)
+    assert_mentions(notes(plan, "split")[0], "also has 1 image of data.valid", "3.jpg")
+    assert plan["warnings"] == []
+    write_files(train, {f"cat/c{i}.jpg": (valid / f"cat/{i}.jpg").read_bytes() for i in range(2)})
+    (warning,) = lockstep.plan(recipe)["warnings"]
+    assert "3 of the 24 images of data.valid are in data.train too" in warning
+
+
+def test_copies_that_a_percentage_puts_on_both_sides_are_told(lockstep):
+    files = {f"{c}/{i}.jpg": encoded(picture(c)) for c in range(3) for i in range(4)}
+    recipe = on_photos(write_files(lockstep.fresh("photos"), files), valid="25%")
+    assert "3 of the 3 images of data.valid" in "".join(lockstep.plan(recipe)["warnings"])
+
+
+def test_validating_on_a_copy_of_the_training_arrays_is_warned_of(lockstep):
+    def warnings(valid):
+        data = lockstep.arrays(train=samples(8, [4]), valid=valid)
+        return "".join(lockstep.plan(plain(data, [{"linear": 3}]))["warnings"])
+
+    assert "data.valid has all the files of data.train" in warnings(samples(8, [4]))
+    assert warnings(samples(8, [4], seed=1)) == ""
+
+
+def test_rows_on_both_sides_are_warned_of_unless_rows_often_repeat(lockstep):
+    def warnings(train, valid):
+        data = {"format": "table", "columns": {"label": "y"}}
+        for split, values in ("train", train), ("valid", valid):
+            rows = "".join(f"{value},{value % 2}\n" for value in values)
+            data[split] = lockstep.file(f"x,y\n{rows}".encode(), ".csv")
+        return "".join(lockstep.plan(plain(data, [{"linear": 2}]))["warnings"])
+
+    assert "4 of the 10 rows of data.valid" in warnings(range(20), range(16, 26))
+    assert warnings(range(20), range(20, 30)) == ""
+    assert warnings([0, 1, 2] * 7, [0, 1, 2]) == ""
+    assert "has all the files" in warnings([0, 1, 2] * 7, [0, 1, 2] * 7)
+
+
+def test_a_file_servers_thumbnails_are_no_samples(lockstep):
+    names = ["@eaDir/ant/x.jpg", "ant/@eaDir/0.jpg/SYNOPHOTO_THUMB_M.jpg", "#recycle/old.jpg"]
+    plan = lockstep.plan(on_photos(write_files(photos(lockstep), dict.fromkeys(names, JPEG))))
+    assert plan["train_samples"] == 24
+    assert notes(plan, "ignored") == ["3 files (3 hidden) in data.train"]
 
 
 def test_images_are_known_by_content_whatever_their_names(lockstep):

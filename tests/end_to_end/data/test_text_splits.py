@@ -119,11 +119,22 @@ def test_a_validation_folder_is_scored_without_the_other_splits_in_it(lockstep):
     assert lockstep.score(run)["loss"] == run.summary["valid"]["loss"]
 
 
+def test_a_readme_beside_records_is_ignored(lockstep):
+    records = json_lines({"text": word} for word in words(0, 40))
+    folder = write_files(lockstep.fresh("corpus"), {"readme_texts": records})
+    text = recipe(str(folder), field="text")
+    expected = fingerprint(lockstep, text)
+    write_files(folder, {"README.md": b"# About", "LICENSE": b"MIT", "prepare.py": b"pass"})
+    assert fingerprint(lockstep, text) == expected
+    assert_mentions(notes(lockstep, text), "ignored: ", "LICENSE and 2 more")
+
+
 def test_what_two_splits_both_name_is_in_both(lockstep):
     corpus = lockstep.fresh("corpus", make=True)
     (corpus / "a").write_bytes(lines(1, 8))
     for path in str(corpus), str(corpus / "a"):
-        assert_mentions(notes(lockstep, recipe(path, valid=path)), "data.valid is not held out")
+        warnings = lockstep.plan(recipe(path, valid=path))["warnings"]
+        assert "data.valid is not held out" in "".join(warnings)
     message = lockstep.refusal(recipe(str(corpus), valid=str(corpus / "a")))
     assert_mentions(message, "data.train", "only what another split has")
 
