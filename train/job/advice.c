@@ -52,13 +52,18 @@ static void check_norm_group(Job *job)
                      TINY_MICRO);
 }
 
-static void check_missing_weights(Job *job)
+static void check_frozen_norm(Job *job)
 {
     const ModelSettings *model = &job->recipe.model;
     if (model->norm == NORM_FROZEN && !model->weights.text)
         warnings_add(&job->warnings,
                      "model.norm is frozen, but no model.weights give it statistics, so it "
                      "normalises nothing; to train from the start, use model.norm=group");
+}
+
+static void check_lora_base(Job *job)
+{
+    const ModelSettings *model = &job->recipe.model;
     if (model->lora.rank && !model->weights.text)
         warnings_add(&job->warnings, "model.lora adapts random weights, which stay frozen; name "
                                      "pretrained ones in model.weights");
@@ -157,19 +162,8 @@ static void check_idle_devices(Job *job)
         warnings_add(&job->warnings, "%s", idling);
 }
 
-/* As Keras's models of classes end. It trains, but badly, so nothing else would show it. */
-static void check_last_layer(Job *job)
-{
-    const Model *model = &job->model;
-    if (job->task->targets->label_kind != LABELS_NUMBERS && model->layer_count &&
-        strcmp(model->layers[model->layer_count - 1].kind, "sigmoid") == 0)
-        warnings_add(&job->warnings, "the last layer is a sigmoid, but the loss takes logits and "
-                                     "makes probabilities of them itself; remove that layer");
-}
-
 void advise(Job *job)
 {
-    check_last_layer(job);
     if (job->task->advise)
         job->task->advise(job);
     note_idle_devices(job);
@@ -180,6 +174,7 @@ void advise_on_training(Job *job)
     check_duration(job);
     check_rate(job);
     check_norm_group(job);
-    check_missing_weights(job);
+    check_frozen_norm(job);
+    check_lora_base(job);
     check_idle_devices(job);
 }

@@ -1,6 +1,9 @@
 #include "train/job/plausible.h"
 
+#include "base/words.h"
+
 #include <math.h>
+#include <string.h>
 
 /* Values in 0..1 have no mean or std near these, and even dark pictures in 0..255 average more. */
 static const double most_unit_std = 8, most_unit_magnitude = 4;
@@ -106,10 +109,44 @@ static bool check_alike(const Job *job, const DatasetInfo *data, Split split, Er
     return true;
 }
 
+/* The layer that decides the outputs' range: those after it only move or pool values. */
+static const LayerSummary *last_effective_layer(const Model *model)
+{
+    const char *const passive = "identity flatten dropout avg_pool max_pool global_avg_pool";
+    const LayerSummary *last = &model->layers[model->layer_count - 1];
+    for (int i = model->layer_count - 2; i >= 0 && words_include(passive, last->kind); i--)
+        if (last->from.count == 1 && strcmp(model->layers[i].name, *last->from.values) == 0)
+            last = &model->layers[i];
+    return last;
+}
+
+/* Keras's models end in an activation. They train, but badly, so nothing else would show it. A
+ * choice among classes may follow a ReLU, as in SqueezeNet. */
+static bool check_last_layer(const Job *job, const DatasetInfo *data, Error *err)
+{
+    LabelKind labels = job->task->targets->label_kind;
+    if (labels == LABELS_NONE || !job->model.layer_count)
+        return true;
+    const LayerSummary *last = last_effective_layer(&job->model);
+    bool is_bounded = words_include("sigmoid tanh", last->kind);
+    bool is_rectified = words_include("relu relu6", last->kind);
+    if (!is_bounded && (!is_rectified || labels == LABELS_CLASS))
+        return true;
+    if (labels == LABELS_NUMBERS && !data->features)
+        return true;
+    return settings_refuse(err, &job->recipe.model.origin, "layers",
+                           "the model ends in a %s, but %s; remove that layer", last->kind,
+                           labels == LABELS_NUMBERS
+                               ? "a table's targets are standardised, so it cannot reach them all"
+                               : "the loss takes logits and makes probabilities of them itself");
+}
+
 static bool check_all(const Job *job, Error *err)
 {
     const DatasetInfo *data = dataset_info(job->dataset);
     if (job->task->check_data && !job->evaluating && !job->task->check_data(job, err))
+        return false;
+    if (!job->evaluating && !check_last_layer(job, data, err))
         return false;
     /* The rest concerns inputs that are normalised. */
     if (!data->format.scale)
@@ -126,7 +163,8 @@ bool plausible_check(Job *job, Error *err)
 {
     if (check_all(job, err))
         return true;
-    if (job->saved_recipe)
+    bool has_run = job->saved_recipe || job->repeats_run;
+    if (has_run)
         warnings_add(&job->warnings, "%s", err->message);
-    return job->saved_recipe != NULL;
+    return has_run;
 }
