@@ -1,8 +1,10 @@
 /* The layers that slide a window over an image: convolutions and pools. */
+#include "base/config/fields.h"
 #include "model/layers/layers.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 static Window window_of(Pair kernel, Pair stride, Pair padding)
 {
@@ -23,14 +25,35 @@ typedef struct Conv {
     bool bias;
 } Conv;
 
+static bool read_padding(void *member, const Field *field, const Item *item, const char *path,
+                         Arena *arena, Error *err)
+{
+    *(Pair *)member = (Pair){0};
+    return (item->kind == ITEM_SCALAR && strcmp(item->text, "valid") == 0) ||
+           field_pair.read(member, field, item, path, arena, err);
+}
+
+static Item *write_padding(const void *member, const Field *field, Arena *arena)
+{
+    return field_pair.write(member, field, arena);
+}
+
+static json_t *padding_schema(const Field *field)
+{
+    return schema_or_word(field_pair.schema(field), &(Field){.word = "valid"});
+}
+
+static const FieldType field_padding = {read_padding, write_padding, padding_schema,
+                                        .noun = "whole number or [height, width], or `valid`"};
+
 // clang-format off
-#define CONV_FIELDS(stride_help, padding_help)                                                     \
+#define CONV_FIELDS(stride_help, ...)                                                              \
     LAYER_FIELDS,                                                                                  \
     {FIELD(Conv, channels), .required = true, WIDTH_BOUNDS,                                        \
      .help = "Output channels. Those of the input are inferred."},                                 \
     {FIELD(Conv, kernel), .required = true, WINDOW_BOUNDS(1), .help = "The filter's size."},       \
     {FIELD(Conv, stride), .default_text = "1", WINDOW_BOUNDS(1), .help = (stride_help)},           \
-    {FIELD(Conv, padding), .default_text = "0", WINDOW_BOUNDS(0), .help = (padding_help)},         \
+    {__VA_ARGS__, .default_text = "0", WINDOW_BOUNDS(0)},                                          \
     {FIELD(Conv, dilation), .default_text = "1", .min = {CLOSED, 1}, .max = {CLOSED, 4096},        \
      .help = "The step between the filter's taps."},                                               \
     {FIELD(Conv, groups), .default_text = "1", WIDTH_BOUNDS,                                       \
@@ -39,14 +62,38 @@ typedef struct Conv {
 // clang-format on
 
 static const Field conv_fields[] = {
-    CONV_FIELDS("The step between outputs.", "Zeros added on each side."),
+    CONV_FIELDS("The step between outputs.", FIELD_OF(Conv, padding, &field_padding),
+                .word = "same",
+                .help = "Zeros added on each side. As in PyTorch, `same` keeps the size at a "
+                        "stride of 1, and `valid` is 0."),
 };
 
 static const Field conv_transpose_fields[] = {
-    CONV_FIELDS("How many times larger the output is.", "Taken off each side of the output."),
+    CONV_FIELDS("How many times larger the output is.", FIELD(Conv, padding),
+                .help = "Taken off each side of the output."),
     {FIELD(Conv, output_padding), .default_text = "0", WINDOW_BOUNDS(0),
      .help = "Added to the output's bottom and right; less than the stride."},
 };
+
+/* Turns `same` into a number, along one axis. */
+static bool resolve_padding(int64_t *padding, const Conv *conv, int64_t reach, int64_t stride,
+                            Error *err)
+{
+    if (*padding != SETTING_KEYWORD)
+        return true;
+    *padding = reach / 2;
+    if (stride != 1)
+        return settings_refuse(err, &conv->layer.origin, "padding",
+                               "same needs a stride of 1, as in PyTorch; with this stride, give a "
+                               "number such as %" PRId64,
+                               *padding);
+    return reach % 2 == 0 ||
+           settings_refuse(err, &conv->layer.origin, "padding",
+                           "same would pad %" PRId64 " on one side and %" PRId64
+                           " on the other, and both get the same here; use an odd kernel, or give "
+                           "a number",
+                           *padding, *padding + 1);
+}
 
 static bool conv_parameters(ConvParameters *parameters, const Conv *conv, const Value *x,
                             Error *err)
@@ -57,7 +104,13 @@ static bool conv_parameters(ConvParameters *parameters, const Conv *conv, const 
                                "%" PRId64 " must divide both the %" PRId64 " input and the %" PRId64
                                " output channels",
                                conv->groups, inputs, conv->channels);
-    *parameters = (ConvParameters){window_of(conv->kernel, conv->stride, conv->padding),
+    Pair padding = conv->padding;
+    Pair reach = {conv->dilation.height * (conv->kernel.height - 1),
+                  conv->dilation.width * (conv->kernel.width - 1)};
+    if (!resolve_padding(&padding.height, conv, reach.height, conv->stride.height, err) ||
+        !resolve_padding(&padding.width, conv, reach.width, conv->stride.width, err))
+        return false;
+    *parameters = (ConvParameters){window_of(conv->kernel, conv->stride, padding),
                                    (int32_t)conv->groups,
                                    {(int32_t)conv->dilation.height, (int32_t)conv->dilation.width}};
     return true;
