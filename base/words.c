@@ -109,9 +109,16 @@ static int edit_distance(const char *a, const char *b)
     return cost[rows][columns];
 }
 
+/* A short part occurs by chance, as "eps" does in "steps", unless it starts a word. */
 static bool holds_part(const char *whole, const char *part)
 {
-    return strlen(part) >= SHORTEST_PART && string_contains_any_case(whole, part);
+    size_t length = strlen(part);
+    if (length != SHORTEST_PART)
+        return length > SHORTEST_PART && string_contains_any_case(whole, part);
+    for (const char *at = whole; *at; at++)
+        if ((at == whole || !isalpha((unsigned char)at[-1])) && strncasecmp(at, part, length) == 0)
+            return true;
+    return false;
 }
 
 const char *nearest_word(const char *word, const char *const *candidates)

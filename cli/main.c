@@ -1,5 +1,6 @@
 #include "base/config/numeral.h"
 #include "base/memory.h"
+#include "base/os/extensions.h"
 #include "base/os/process.h"
 #include "base/words.h"
 #include "cli/commands/command.h"
@@ -125,6 +126,24 @@ static bool take_option(Arguments *arguments, const Command *command, Option opt
     return true;
 }
 
+static bool refuse_option(const Command *command, const char *word, Error *err)
+{
+    const char *names[OPTION_COUNT + 1] = {0};
+    int count = 0;
+    for (Option option = 0; option < OPTION_COUNT; option++)
+        if (command_has_option(command, option))
+            names[count++] = options[option].name;
+    const char *name = word + strspn(word, "-");
+    const char *nearest =
+        nearest_word(short_text("%.*s", (int)strcspn(name, "="), name).text, names);
+    error_set(err, ERROR_INPUT, "unknown option %s", word_quoted(word).text);
+    if (nearest)
+        error_append(err, "the nearest is --%s", nearest);
+    else if (command->takes_overrides)
+        error_append(err, "a recipe's key has no dashes, as in lr.base=0.01");
+    return false;
+}
+
 static bool parse(Arguments *arguments, const Command *command, int count, char **words, Error *err)
 {
     optind = 0; /* starts getopt anew, for a worker's next command */
@@ -135,7 +154,7 @@ static bool parse(Arguments *arguments, const Command *command, int count, char 
         if (code == '?' && optopt && optopt < FIRST_OPTION)
             return refuse(err, "unknown option -%c", optopt);
         if (code == '?')
-            return refuse(err, "unknown option %s", word_quoted(words[optind - 1]).text);
+            return refuse_option(command, words[optind - 1], err);
         Option option = code == 'h' ? OPTION_HELP : code - FIRST_OPTION;
         if (code == 1 ? !take_word(arguments, command, optarg, err)
                       : !take_option(arguments, command, option, err))
@@ -148,6 +167,20 @@ static bool parse(Arguments *arguments, const Command *command, int count, char 
            refuse(err, "%s needs %s", command->name, command->subject);
 }
 
+/* The command that other tools call so; or NULL. */
+static const char *command_known_as(const char *name)
+{
+    static const struct {
+        const char *command, *known_as;
+    } habits[] = {{"run", "train fit finetune"},
+                  {"eval", "test validate score"},
+                  {"predict", "infer generate chat classify"}};
+    for (int i = 0; i < COUNT_OF(habits); i++)
+        if (words_include(habits[i].known_as, name))
+            return habits[i].command;
+    return NULL;
+}
+
 static int refuse_command(Arena *arena, const char *name)
 {
     const char **names = ARENA_NEW(arena, const char *, COUNT_OF(commands));
@@ -155,7 +188,12 @@ static int refuse_command(Arena *arena, const char *name)
         names[i] = commands[i]->name;
     Error err;
     error_set(&err, ERROR_INPUT, "unknown command %s", word_quoted(name).text);
-    words_suggest(&err, name, names);
+    if (glob_matches("*.y?(a)ml", name))
+        error_append(&err, "a command comes before the recipe, as in `lockstep run %s`", name);
+    else if (command_known_as(name))
+        error_append(&err, "did you mean %s?", command_known_as(name));
+    else
+        words_suggest(&err, name, names);
     return session_refuse(&err);
 }
 

@@ -73,8 +73,8 @@ static bool expand_braces(Expansion *out, const char *inside, Error *err)
     else if (has_default)
         return expand(out, inside + length + 2, err);
     else
-        return refuse(err, "the environment variable %s is %s; set it, or write ${%s:-default}",
-                      name, value ? "empty" : "not set", name);
+        return refuse(err, "the environment variable %s is %s; set it, or give this key a path",
+                      name, value ? "empty" : "not set");
     return true;
 }
 

@@ -193,6 +193,21 @@ const char *const *section_keys(Arena *arena, const Section *section, const Item
     return names;
 }
 
+/* A section's first key is its main one: lr=0.1 means lr.base=0.1. */
+static bool refuse_bare_value(void *settings, const Section *section, const Item *item,
+                              const char *path, Arena *arena, Error *err)
+{
+    const Field *first = section->fields;
+    const char *meant = key_path(arena, path, first->key);
+    bool fits = item->kind == ITEM_SCALAR && first->known_as &&
+                first->type->read((char *)settings + first->offset, first, item, meant, arena, err);
+    const char *keys = words_joined(arena, section_keys(arena, section, NULL));
+    (void)item_expected(err, item, path, arena_format(arena, "a map with %s", keys));
+    if (fits)
+        error_append(err, "did you mean %s?", meant);
+    return false;
+}
+
 bool settings_read(void *settings, const Section *section, const Item *item, const char *path,
                    Arena *arena, Error *err)
 {
@@ -202,9 +217,7 @@ bool settings_read(void *settings, const Section *section, const Item *item, con
     if (stated && section->field_count == 0 && (item->kind != ITEM_MAP || item->count))
         return item_expected(err, item, path, "no settings");
     if (stated && item->kind != ITEM_MAP)
-        return item_expected(err, item, path,
-                             arena_format(arena, "a map with %s",
-                                          words_joined(arena, section_keys(arena, section, NULL))));
+        return refuse_bare_value(settings, section, item, path, arena, err);
     memset(settings, 0, section->size);
     *(Origin *)settings = (Origin){item, path, stated};
     return (!stated || settings_check_keys(section, item, path, arena, err)) &&

@@ -22,6 +22,13 @@ static bool has_name(const char *const *names, const char *name)
     return words_find(names, name) >= 0;
 }
 
+/* A key that only ends another is something else: data.path is not model.drop_path. */
+static bool is_meant(const char *nearest, const char *key, bool exact)
+{
+    const char *within = strstr(nearest, key);
+    return exact ? strcmp(nearest, key) == 0 : !within || within == nearest;
+}
+
 /* The path of the first key in or under the section that is `key`, or, unless `exact`, near it. */
 static const char *search(KeyScope scope, const char *key, bool exact)
 {
@@ -32,7 +39,7 @@ static const char *search(KeyScope scope, const char *key, bool exact)
             return key_path(scope.arena, scope.path, field->key);
     }
     const char *nearest = nearest_word(key, names);
-    const char *found = nearest && (!exact || strcmp(nearest, key) == 0) ? nearest : NULL;
+    const char *found = nearest && is_meant(nearest, key, exact) ? nearest : NULL;
     for (int i = 0; i < scope.section->field_count; i++) {
         const Field *field = &scope.section->fields[i];
         KeyScope inner = {nested_section(field), item_find(scope.map, field->key),
@@ -57,6 +64,11 @@ static const char *nested_form(Arena *arena, const char *key, int depth)
                         nested_form(arena, dot + 1, depth + 1));
 }
 
+static bool is_in_capitals(const char *key)
+{
+    return *key && !key[strspn(key, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_")];
+}
+
 static void suggest(Error *err, KeyScope top, const Section *section, const Item *map,
                     const char *key)
 {
@@ -64,6 +76,10 @@ static void suggest(Error *err, KeyScope top, const Section *section, const Item
     if (!word_slip(key) && strchr(key, '.')) {
         error_append(err, "dots are for the command line: write \"%s\"",
                      nested_form(top.arena, key, 0));
+        return;
+    }
+    if (is_in_capitals(key) && !search(top, key, false)) {
+        error_append(err, "if it is an environment variable, set it before the command");
         return;
     }
     const char *elsewhere = NULL;

@@ -35,6 +35,11 @@ static bool check_destination(Arena *arena, const char *out, const Arguments *ar
     if (for_onnx && glob_matches("*.onnx", out) && !path_is_folder(out))
         return refuse(err, "--out names a folder, in which %s is written; leave out .onnx",
                       FILE_ONNX);
+    if (glob_matches("*.@(onnx|gguf|safetensors|pt|pth|bin)", out) && !path_is_folder(out))
+        return refuse(err,
+                      "--out names a folder, in which a model is written as safetensors or, "
+                      "with --for onnx, as ONNX; leave out %s",
+                      path_suffix(out));
     if (staging_was_interrupted(out))
         return true;
     const char *const *files = is_for(&peft_exporter, arguments) ? peft_files : library_files;

@@ -26,7 +26,6 @@ typedef struct Exporter {
 extern const Exporter timm_exporter, transformers_exporter, transformers_image_exporter,
     onnx_exporter, peft_exporter;
 
-#define FILE_ONNX "model.onnx"
 #define FILE_ADAPTER "adapter_model.safetensors"
 #define FILE_ADAPTER_CONFIG "adapter_config.json"
 

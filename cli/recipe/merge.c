@@ -1,4 +1,5 @@
 #include "cli/recipe/merge.h"
+#include "base/os/files.h"
 #include "base/words.h"
 
 #include <stdlib.h>
@@ -167,6 +168,11 @@ bool merge_override(Item **root, Arena *arena, const char *override, SourcePosit
                     Error *err)
 {
     const char *equals = strchr(override, '=');
+    if (!equals && file_exists(override))
+        return position_refuse(err, place, NULL,
+                               "%s is a path, and needs a key; write data.train=PATH to train on "
+                               "it, or data.valid=PATH to evaluate on it",
+                               word_quoted(override).text);
     if (!equals)
         return position_refuse(
             err, place, NULL,

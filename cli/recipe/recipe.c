@@ -1,6 +1,8 @@
 #include "cli/recipe/recipe.h"
+#include "base/os/extensions.h"
 #include "base/os/files.h"
 #include "cli/recipe/merge.h"
+#include "cli/run/folder.h"
 #include "cli/run/location.h"
 #include "model/io/pretrained.h"
 
@@ -49,6 +51,30 @@ static bool check_chain(const RecipeLink *link, Arena *arena, Error *err)
             return refuse(err, "a cycle: %s", chain_text(arena, link));
     return link->depth < RECIPE_MAX_FILES ||
            refuse(err, "the chain has more files than the limit of %d", RECIPE_MAX_FILES);
+}
+
+/* Says what was given in place of a recipe, where the parser could only name an odd byte. */
+static bool check_is_recipe(const char *path, Arena *arena, Error *err)
+{
+    static const struct {
+        const char *names, *remedy;
+    } kinds[] = {
+        {"*.onnx", ONNX_IS_OUTPUT},
+        {"*.@(pt|pth|bin|ckpt|gguf|h5|keras)",
+         "weights are read only as safetensors, so save them as that"},
+        {"*.@(csv|tsv|jsonl|parquet|npy|npz|jpg|jpeg|png|webp|tif|tiff|dcm)",
+         "name the recipe or the run first, and the data after it or as data.train=PATH"},
+    };
+    if (path_is_folder(path) && folder_has(path, FILE_RECIPE))
+        return refuse(
+            err, "%s is a run folder; continue it with `lockstep resume`, or name its " FILE_RECIPE,
+            path);
+    if (!file_exists(path) && file_exists(arena_format(arena, "%s.yaml", path)))
+        return refuse(err, "there is no %s; did you mean %s.yaml?", path, path);
+    for (int i = 0; i < COUNT_OF(kinds); i++)
+        if (glob_matches_any_case(kinds[i].names, path_name(path)))
+            return refuse(err, "%s is not a recipe or a run; %s", path, kinds[i].remedy);
+    return true;
 }
 
 static bool read_file(Item **root, RecipeLink *link, Arena *arena, Error *err)
@@ -137,7 +163,8 @@ bool recipe_override(Item **root, Item **sweep, Arena *arena, const char *const 
 bool recipe_load_sweep(Item **root, Item **sweep, Arena *arena, const char *path,
                        const char *const *overrides, int override_count, Error *err)
 {
-    return load_chain(root, (RecipeLink){.path = arena_format(arena, "%s", path)}, arena, err) &&
+    return check_is_recipe(path, arena, err) &&
+           load_chain(root, (RecipeLink){.path = arena_format(arena, "%s", path)}, arena, err) &&
            recipe_override(root, sweep, arena, overrides, override_count, err);
 }
 

@@ -24,6 +24,9 @@ enum { FOLDER_FORMAT = 2 };
 #define FILE_CHECKPOINTED ".checkpointed" /* says that there has been a checkpoint */
 #define FILE_LOCK ".lock"
 #define FILE_SWEEP "sweep.json" /* marks a sweep's folder, which holds runs */
+#define FILE_ONNX "model.onnx"  /* marks an export's */
+
+#define ONNX_IS_OUTPUT "ONNX is for other runtimes, so name the run that it was exported from"
 
 /* Whether both paths lead to one folder. */
 bool folders_are_same(const char *one, const char *other);

@@ -226,6 +226,8 @@ bool folder_check_run(const char *path, Error *err)
     if (folder_has(path, FILE_SWEEP))
         return refuse(err, "%s holds a sweep; name one of its trials, as in %s/trial-000", path,
                       path);
+    if (folder_has(path, FILE_ONNX))
+        return refuse(err, "%s holds an export; " ONNX_IS_OUTPUT, path);
     return refuse(err, "%s is not a run folder: it has no " FILE_RECIPE, path);
 }
 

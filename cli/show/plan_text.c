@@ -3,6 +3,7 @@
 #include "cli/show/output.h"
 #include "train/job/memory_check.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 
 double plan_sample_flops(const Job *job)
@@ -89,19 +90,66 @@ static bool has_branches(const Model *model)
     return false;
 }
 
+/* The length of a name without the number at its end. */
+static size_t stem_length(const char *name)
+{
+    size_t length = strlen(name);
+    while (length && isdigit((unsigned char)name[length - 1]))
+        length--;
+    return length;
+}
+
+static bool repeats(const LayerSummary *layer, const LayerSummary *first)
+{
+    size_t stem = stem_length(first->name);
+    return first->name[stem] && stem_length(layer->name) == stem &&
+           strncmp(layer->name, first->name, stem) == 0 && strcmp(layer->kind, first->kind) == 0 &&
+           shape_equal(layer->output, first->output) && layer->parameters == first->parameters;
+}
+
+/* Equal layers in a row become one line, "blocks.1 to 11", with their totals. Gives the lines. */
+static int fold_repeats(LayerSummary *lines, Arena *arena, const Model *model)
+{
+    enum { LEAST_FOLDED = 3 };
+    bool may_fold = !has_branches(model);
+    int count = 0;
+    for (int first = 0, end; first < model->layer_count; first = end) {
+        LayerSummary line = model->layers[first];
+        for (end = first + 1; may_fold && end < model->layer_count; end++) {
+            if (!repeats(&model->layers[end], &model->layers[first]))
+                break;
+            line.parameters += model->layers[end].parameters;
+            line.flops += model->layers[end].flops;
+        }
+        if (end - first < LEAST_FOLDED) {
+            lines[count++] = model->layers[first];
+            end = first + 1;
+            continue;
+        }
+        const char *last = model->layers[end - 1].name;
+        line.name = arena_format(arena, "%s to %s", line.name, last + stem_length(last));
+        line.kind = arena_format(arena, "%d x %s", end - first, line.kind);
+        lines[count++] = line;
+    }
+    return count;
+}
+
 void plan_print_layers(FILE *out, const Model *model)
 {
+    ScratchArena arena = {0};
+    LayerSummary *lines = ARENA_NEW(&arena, LayerSummary, model->layer_count);
+    int count = fold_repeats(lines, &arena, model);
     int name_width = (int)strlen("layer"), kind_width = 16;
-    for (int i = 0; i < model->layer_count; i++) {
-        name_width = (int)larger(name_width, (int64_t)strlen(model->layers[i].name));
-        kind_width = (int)larger(kind_width, (int64_t)strlen(model->layers[i].kind));
+    for (int i = 0; i < count; i++) {
+        name_width = (int)larger(name_width, (int64_t)strlen(lines[i].name));
+        kind_width = (int)larger(kind_width, (int64_t)strlen(lines[i].kind));
     }
     bool shows_inputs = has_branches(model);
     static const char row[] = "%-*s  %-*s %-14s %12s %14s";
     fprintf(out, row, name_width, "layer", kind_width, "kind", "output", "parameters", "forward");
     fputs(shows_inputs ? "  from\n" : "\n", out);
-    for (int i = 0; i < model->layer_count; i++) {
-        const LayerSummary *layer = &model->layers[i];
+    for (int i = 0; i < count; i++) {
+        const LayerSummary *layer = &lines[i];
         fprintf(out, row, name_width, layer->name, kind_width, layer->kind,
                 shape_text(layer->output).text,
                 layer->parameters ? count_text(layer->parameters).text : "-",

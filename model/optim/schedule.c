@@ -42,7 +42,8 @@ static const Field fields[] = {
      .help = "Where a linear, cosine or wsd schedule ends, as a part of the peak."},
     {FIELD(LrSettings, milestones),
      .help = "For a step schedule: the times, from the start, after which the rate drops."},
-    {FIELD(LrSettings, factor), .default_text = "0.1", .min = {CLOSED, 0}, .max = {CLOSED, 2},
+    {FIELD(LrSettings, factor), .known_as = "gamma", .default_text = "0.1", .min = {CLOSED, 0},
+     .max = {CLOSED, 2},
      .help = "What each milestone multiplies the rate by. Above 1, it makes a range test."},
     {FIELD(LrSettings, layer_decay), .min = {OPEN, 0}, .max = {CLOSED, 1},
      .help = "For fine-tuning: the head has the full rate, and each block this part of the rate "

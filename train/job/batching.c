@@ -21,7 +21,9 @@ static const int64_t LARGE_MODEL = 4000000000;
 #define BATCH_BOUNDS .min = {CLOSED, 1}, .max = {CLOSED, INT32_MAX}
 
 static const Field fields[] = {
-    {FIELD(BatchSettings, global), .known_as = "size batch_size", BATCH_BOUNDS,
+    {FIELD(BatchSettings, global),
+     .known_as = "size batch_size gradient_accumulation_steps accumulate_grad_batches",
+     BATCH_BOUNDS,
      .help =
          "Samples for each update, on any number of devices. Without this or `per_device`, 32."},
     {FIELD(BatchSettings, per_device), BATCH_BOUNDS,

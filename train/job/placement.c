@@ -21,7 +21,8 @@ enum { TRANSPORT_AUTO, TRANSPORT_NCCL, TRANSPORT_HOST, TRANSPORT_MPI };
 static const char *const transports[] = {"auto", "nccl", "host", "mpi", NULL};
 
 static const Field fields[] = {
-    {FIELD(ParallelSettings, backend), .default_text = "auto", .choices = backends,
+    {FIELD(ParallelSettings, backend), .known_as = "device accelerator", .default_text = "auto",
+     .choices = backends,
      .help =
          "auto takes CUDA where there is a GPU. A GPU that is present but unusable is an error."},
     {FIELD(ParallelSettings, mode), .default_text = "threads", .choices = modes,

@@ -12,16 +12,18 @@ const char *const precision_names[] = {[PRECISION_FP32] = "fp32",
                                        NULL};
 
 static const Field train_fields[] = {
-    {FIELD(TrainSettings, duration), .known_as = "epochs num_epochs max_epochs steps max_steps",
-     .required = true,
+    {FIELD(TrainSettings, duration),
+     .known_as = "epochs num_epochs num_train_epochs max_epochs steps max_steps", .required = true,
      .help = "How long to train. An epoch drops the samples that do not fill a global batch. "
              "Tokens are turned into steps by the mean length of a sample."},
-    {FIELD(TrainSettings, precision), .default_text = "auto", .choices = precision_names,
+    {FIELD(TrainSettings, precision), .known_as = "amp fp16 bf16 mixed_precision",
+     .default_text = "auto", .choices = precision_names,
      .help = "The arithmetic of the forward and backward passes. tf32, on GPUs, rounds the inputs "
              "of matmuls. bf16 and fp16 keep fp32 master weights, and sum in fp32; fp16 scales "
              "the loss. auto is tf32 where the devices have it. mixed is bf16 where they have it "
              "natively, and fp16 on other GPUs. Elsewhere both are fp32."},
-    {FIELD(TrainSettings, clip_norm), .default_text = "off", .word = "off", .min = {OPEN, 0},
+    {FIELD(TrainSettings, clip_norm), .known_as = "max_grad_norm grad_clip gradient_clip_val",
+     .default_text = "off", .word = "off", .min = {OPEN, 0},
      .help = "The largest norm of a step's gradient; a larger one is scaled down to it."},
     {FIELD(TrainSettings, ema), .known_as = "ema_decay model_ema model_ema_decay",
      .min = {CLOSED, 0}, .max = {OPEN, 1},

@@ -110,4 +110,5 @@ const Metric bits_per_byte_metric = {
     .is_per_byte = true,
     .prominence = SHOWN_IN_JSON,
     .phrase = ", bits per byte %.4f",
+    .extreme_phrase = ", bits per byte %.4g",
 };

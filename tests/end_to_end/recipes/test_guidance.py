@@ -16,6 +16,15 @@ from pictures import on_photos, photos
         ("batch.size=16", "did you mean global?"),
         ("train.epochs=3", "did you mean duration?"),
         ("model.pretrained=true", "did you mean weights?"),
+        ("train.gradient_accumulation_steps=4", "did you mean batch.global?"),
+        ("train.max_grad_norm=1", "did you mean clip_norm?"),
+        ("device=cpu", "did you mean parallel.backend?"),
+        ("lr=0.1", "did you mean lr.base?"),
+        ("batch=16", "did you mean batch.global?"),
+        ("PHOTOS=x", "environment variable"),
+        ("--epochs=3", "no dashes"),
+        ("--output=x", "--out;"),
+        (".", "data.train=PATH"),
         ("parallel.backend=gpu", "cuda"),
         ("parallel.devices=0", "[0]"),
         ("model.layers.2=adaptive_avg_pool", "global_avg_pool"),
@@ -170,6 +179,9 @@ def test_gpus_without_a_micro_batch_head_the_plan(lockstep, batch, override, eff
         (["data={format: table, columns: {text: a, label: b}, zz: 1}"], "tokenizer", "augment"),
         (["data={format: table, columns: {image: a, label: b}, zz: 1}"], "augment", "tokenizer"),
         (["optimizer={type: sdg, momentun: 1}"], "did you mean momentum?", "optimizer.type"),
+        (["data={format: table, columns: {text: a, label: b}, zz: 1}"], "tokenizer", "bit_depth"),
+        (["model={type: vit}", "data.path=x"], "workers", "drop_path"),
+        (["train.idle_steps=1"], "duration", "optimizer.eps"),
     ],
 )
 def test_an_unknown_key_suggests_only_keys_that_apply(lockstep, mistake, offered, withheld):
@@ -178,8 +190,104 @@ def test_an_unknown_key_suggests_only_keys_that_apply(lockstep, mistake, offered
     assert withheld not in message
 
 
-def test_a_last_sigmoid_is_a_warning(lockstep):
-    assert "takes logits" in sound(lockstep, "model.layers=[flatten, linear: 4, sigmoid]")
+TABLE = b"x,label\n" + b"".join(b"%d,%d\n" % (i, i % 2) for i in range(16))
+
+
+@pytest.mark.parametrize(
+    ("task", "ending", "reason"),
+    [
+        ("classification", ["sigmoid"], "takes logits"),
+        ("classification", ["tanh", {"dropout": 0.1}, "flatten"], "takes logits"),
+        ("classification", ["relu"], None),
+        ("classification", ["sigmoid", {"linear": "auto"}], None),
+        ("multilabel", ["relu"], "takes logits"),
+        ("regression", ["relu"], "standardised"),
+    ],
+)
+def test_a_last_activation_that_the_loss_does_not_expect_is_refused(lockstep, task, ending, reason):
+    data = {"format": "table", "train": lockstep.file(TABLE, ".csv"), "columns": {"label": "label"}}
+    recipe = plain(data, [{"linear": "auto"}, *ending], task=task)
+    if reason:
+        assert_mentions(lockstep.refusal(recipe), "model.layers", f"a {ending[0]},", reason)
+    else:
+        assert lockstep.plan(recipe)["warnings"] == []
+
+
+def test_a_sigmoid_may_bound_an_array_of_targets(lockstep):
+    inputs = np.zeros((8, 1), "f4")
+    recipe = plain(lockstep.arrays(train=(inputs, inputs)), [{"linear": 1}, "sigmoid"])
+    assert lockstep.plan(recipe, "task=regression")["warnings"] == []
+
+
+def test_a_run_that_ends_in_a_sigmoid_still_opens(lockstep):
+    run = lockstep.run(small(model={"layers": ["flatten", {"linear": 4}, "identity"]}))
+    recipe = run.folder / "recipe.yaml"
+    recipe.write_text(recipe.read_text().replace("identity", "sigmoid"))
+    assert lockstep.score(run)["samples"] == 24
+    assert "takes logits" in lockstep.run(recipe).result.stderr
+
+
+@pytest.mark.parametrize(
+    ("conv", "word", "numbers"),
+    [
+        ({"kernel": 3}, "same", 1),
+        ({"kernel": [5, 2], "dilation": 2}, "same", [4, 1]),
+        ({"kernel": 3, "stride": 2}, "valid", 0),
+    ],
+)
+def test_padding_takes_pytorchs_words(lockstep, conv, word, numbers):
+    def run(padding):
+        layers = [{"conv": conv | {"channels": 2, "padding": padding}}, "flatten", {"linear": 4}]
+        return lockstep.run(small(model={"layers": layers}))
+
+    worded = run(word)
+    assert worded.weights == run(numbers).weights
+    assert lockstep.score(worded)["loss"] == worded.summary["valid"]["loss"]
+
+
+@pytest.mark.parametrize(("change", "advice"), [("kernel=4", "odd"), ("stride=2", "stride of 1")])
+def test_padding_that_cannot_be_the_same_is_refused(lockstep, change, advice):
+    words = [f"model.layers.0.conv.{each}" for each in ("padding=same", change)]
+    assert_mentions(lockstep.refusal(small(), *words), "conv.padding", advice)
+
+
+def test_the_plan_folds_equal_blocks(lockstep):
+    model = {
+        "type": "vit",
+        "num_hidden_layers": 5,
+        "hidden_size": 16,
+        "num_attention_heads": 2,
+        "patch_size": 4,
+    }
+    recipe = small(model=model)
+    blocks = [row for row in lockstep.plan(recipe)["layers"] if row["kind"] == "block"]
+    assert len(blocks) == 5
+    table = lockstep("plan", lockstep.recipe(recipe)).stdout.splitlines()
+    (line,) = [line for line in table if " x block" in line]
+    assert_mentions(line, "blocks.1 to 3", "3 x block", f"{3 * blocks[1]['parameters']:,}")
+    assert not [line for line in table if line.startswith("blocks.2")]
+
+
+def test_a_slip_on_the_command_line_gets_the_right_words(lockstep):
+    recipe = lockstep.recipe(small())
+    run = lockstep.run(recipe)
+    onnx = lockstep.export(run, "--for", "onnx")
+    table = lockstep.file(TABLE, ".csv")
+    for words, advice in [
+        (["train", recipe], "did you mean run?"),
+        ([recipe], "`lockstep run "),
+        (["run", recipe.with_suffix("")], "did you mean"),
+        (["run", run.folder], "lockstep resume"),
+        (["eval", run.folder, table], "data.valid=PATH"),
+        (["predict", table, run.folder], "the run first"),
+        (["predict", onnx, table], "ONNX is for other runtimes"),
+        (["predict", onnx / "model.onnx", table], "ONNX is for other runtimes"),
+        (["predict", lockstep.file(b"PK\3", ".pt"), table], "only as safetensors"),
+        (["predict", run.folder, table, "--max_new_tokens=8"], "--tokens;"),
+        (["export", run.folder, "--out", "model.onnx"], "--for onnx"),
+        (["export", run.folder, "--out", "model.gguf"], "leave out .gguf"),
+    ]:
+        assert advice in lockstep(*words, status=2).stderr
 
 
 def test_a_small_loss_keeps_its_digits(lockstep):
