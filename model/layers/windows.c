@@ -44,7 +44,7 @@ static json_t *padding_schema(const Field *field)
 }
 
 static const FieldType field_padding = {read_padding, write_padding, padding_schema,
-                                        .noun = "whole number or [height, width], or `valid`"};
+                                        .noun = "whole number or [height, width]"};
 
 // clang-format off
 #define CONV_FIELDS(stride_help, ...)                                                              \
