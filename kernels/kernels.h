@@ -115,8 +115,8 @@ PORTABLE bool window_tiles(Window window)
  * conv_input_gradient.
  *
  * conv: x, w -> y.   conv_input_gradient: dy, w, addend? -> dx.   conv_weight_gradient: dy, x ->
- * dw. The addend is there to save traffic. It is shaped as dx, which may be it, and is added to a
- * sum that may have been rounded. */
+ * dw. The addend is shaped as dx, which may be it, and is added to a sum that may have been
+ * rounded. With groups, it is there only to save traffic. */
 typedef struct ConvParameters {
     Window window;
     int32_t groups;

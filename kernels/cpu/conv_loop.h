@@ -32,6 +32,7 @@ typedef struct ConvLoop {
     void *w;
     Window window;
     bool is_dgrad; /* for the input gradient */
+    bool adds;     /* to what `out` holds */
     bool bf16;
     int64_t groups;
     int32_t dilation[2]; /* at least 1 */
@@ -51,6 +52,7 @@ static inline ConvLoop conv_loop_of(const Call *call)
                       conv.w,
                       conv.window,
                       is_dgrad,
+                      is_dgrad && call->in[2].shape.rank,
                       call->in[0].shape.type == TYPE_BF16,
                       conv.groups,
                       {conv.dilation[0], conv.dilation[1]}};

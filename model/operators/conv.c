@@ -90,7 +90,7 @@ static void gradient(Value *dx[], Graph *graph, const Node *node, Value *dy)
     Value *x = node->in[0];
     Value *weight = node->in[1];
     /* With groups, cuDNN may compile an engine, and those are not known to honor beta = 1. */
-    Value *addend = graph->saves_traffic && conv->groups == 1 ? x->gradient : NULL;
+    Value *addend = conv->groups == 1 ? x->gradient : NULL;
     /* The weight's gradient comes first, so that dx can take the memory of x. */
     Node of_weight = {&op_weight_gradient, node->parameters, {dy, x}, .result = weight->shape};
     Node of_input = {

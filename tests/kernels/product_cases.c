@@ -58,6 +58,14 @@ const Case product_cases[] = {
     CASE(conv, {3, 7, 10, 33}, SQUARE(5, 1, 2), .filters = 20),
     CASE(conv, {4, 9, 3, 16}, .window = {{5, 5}, {1, 1}, {0, 4}}, .filters = 17),
     CASE(conv, {17, 1, 1, 130}, SQUARE(5, 1, 4), .filters = 129),
+    CASE(conv, {19, 11, 16, 33}, SQUARE(3, 1, 1), .filters = 16, .residual = true),
+    /* At stride 2: even, odd and ragged sizes, several blocks and bands, and a filter too large to
+     * keep. */
+    CASE(conv, {8, 8, 8, 32}, SQUARE(3, 2, 1), .filters = 32),
+    CASE(conv, {9, 15, 14, 35}, SQUARE(3, 2, 1), .filters = 67, .residual = true),
+    CASE(conv, {2, 13, 27, 66}, SQUARE(3, 2, 1), .filters = 33),
+    CASE(conv, {11, 5, 7, 130}, SQUARE(3, 2, 1), .filters = 129),
+    CASE(conv, {3, 9, 8, 16}, SQUARE(3, 2, 1), .filters = 70, .residual = true),
     /* The CPU's patches: regions of some lines and of several samples, a sample without a partner,
      * a filter too large to keep, and phases with unequal taps, with none and past the image. */
     CASE(conv, {2, 7, 14, 15}, SQUARE(3, 1, 1), .filters = 49),

@@ -11,20 +11,37 @@ enum {
     MIN_WINOGRAD_PIXELS = 64,
 };
 
-static bool suits_winograd(const Convolution *conv)
+/* Along an axis, a tile takes 9 multiplications for 4 outputs, or 8 for fewer. */
+static double strided_multiplications(int64_t outputs)
+{
+    return (double)(9 * divide_up(outputs, 4) - (outputs % 4 != 0));
+}
+
+/* It saves less than at stride 1: too little to beat native bf16, or to afford ragged tiles. */
+static bool suits_strided_winograd(const Convolution *conv, DataType type)
+{
+    const Image *y = &conv->y;
+    return !(NATIVE_BF16 && type == TYPE_BF16) && conv->window.size[0] == 3 &&
+           conv->window.padding[0] == 1 && conv->window.padding[1] == 1 &&
+           strided_multiplications(y->height) * strided_multiplications(y->width) <=
+               0.75 * 9 * (double)(y->height * y->width);
+}
+
+static bool suits_winograd(const Convolution *conv, DataType type)
 {
     const Window *window = &conv->window;
     int32_t size = window->size[0] == 5 ? 5 : 3;
+    int64_t stride = window->stride[0] == 2 && suits_strided_winograd(conv, type) ? 2 : 1;
     for (int i = 0; i < 2; i++)
-        if (window->size[i] != size || window->stride[i] != 1 || conv->dilation[i] != 1 ||
+        if (window->size[i] != size || window->stride[i] != stride || conv->dilation[i] != 1 ||
             window->padding[i] >= size)
             return false;
     const Image *x = &conv->x;
     const Image *y = &conv->y;
     /* In an image no larger than a tile, most of the multiplications saved are by padding. */
     return conv->groups == 1 && smaller(y->height, y->width) > 2 &&
-           smaller(x->channels, y->channels) >= MIN_WINOGRAD_CHANNELS &&
-           y->samples * y->height * y->width >= MIN_WINOGRAD_PIXELS;
+           smaller(x->channels, y->channels) >= stride * MIN_WINOGRAD_CHANNELS &&
+           y->samples * y->height * y->width >= stride * MIN_WINOGRAD_PIXELS;
 }
 
 static bool has_narrow_groups(const Convolution *conv)
@@ -43,7 +60,7 @@ void CPU_KERNEL(conv)(const Call *call, CpuLaunch *launch)
     CpuKernel *method;
     if (conv_is_depthwise(call->parameters, call->in[0].shape, other))
         method = CPU_KERNEL(depthwise);
-    else if (suits_winograd(&conv))
+    else if (suits_winograd(&conv, other.type))
         method = is_wgrad ? CPU_KERNEL(winograd_weight_gradient) : CPU_KERNEL(winograd);
     else if (has_narrow_groups(&conv))
         method = is_wgrad ? CPU_KERNEL(narrow_groups_weight_gradient) : CPU_KERNEL(narrow_groups);
@@ -52,12 +69,19 @@ void CPU_KERNEL(conv)(const Call *call, CpuLaunch *launch)
     method(call, launch);
 }
 
+CpuKernel CPU_KERNEL(cast);
+
+/* The methods for one group add to dx in place. */
 void CPU_KERNEL(conv_input_gradient)(const Call *call, CpuLaunch *launch)
 {
-    if (call->in[2].shape.rank)
+    const Tensor addend = call->in[2], dx = call->out[0];
+    if (addend.shape.rank && convolution_of(call).groups > 1) {
         CPU_KERNEL(composed_conv_input_gradient)(call, launch);
-    else
-        CPU_KERNEL(conv)(call, launch);
+        return;
+    }
+    if (addend.shape.rank && addend.data != dx.data)
+        CPU_KERNEL(cast)(&(Call){KERNEL_CAST, .in = {addend}, {dx}}, launch);
+    CPU_KERNEL(conv)(call, launch);
 }
 
 void CPU_KERNEL(conv_weight_gradient)(const Call *call, CpuLaunch *launch)

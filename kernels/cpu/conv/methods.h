@@ -4,8 +4,9 @@
 #include "kernels/cpu/convolution.h"
 #include "kernels/cpu/gemm/matrix.h"
 
-/* For conv or its input gradient, and for its weight gradient: 3x3 or 5x5, no stride or dilation,
- * one group, and padding less than the window. */
+/* For conv or its input gradient, and for its weight gradient: one group and no dilation; 3x3 or
+ * 5x5 with no stride and padding less than the window, or 3x3 with a stride of 2 and a padding
+ * of 1. */
 CpuKernel CPU_KERNEL(winograd), CPU_KERNEL(winograd_weight_gradient);
 
 /* For any conv or its input gradient, and for its weight gradient. */

@@ -193,16 +193,19 @@ static MatrixView output_line(const ConvLoop *loop, const WeightBlock *block, in
                         block->across.out.step * out->channels};
 }
 
-static void scatter_sums(const PatchesPlan *plan, const WeightBlock *block, PatchRegion region)
+/* A phase's outputs are not evenly spaced, so they are copied from the sums, or to them. */
+static void move_sums(const PatchesPlan *plan, const WeightBlock *block, PatchRegion region,
+                      bool stores)
 {
-    float *from = plan->sums.data;
+    MatrixView sums = view_of(plan->sums);
     for (int64_t n = 0; n < region.samples.count; n++) {
         for (int64_t p = 0; p < region.lines.count; p++) {
-            MatrixView to = output_line(&plan->patches.loop, block, region.samples.first + n,
-                                        region.lines.first + p);
-            typed_copy_rows(to.pointer, to.stride, typed_of_floats(from), plan->sums.stride,
-                            block->across.outputs, block->out.count);
-            from += block->across.outputs * plan->sums.stride;
+            MatrixView line = output_line(&plan->patches.loop, block, region.samples.first + n,
+                                          region.lines.first + p);
+            MatrixView to = stores ? line : sums, from = stores ? sums : line;
+            typed_copy_rows(to.pointer, to.stride, from.pointer, from.stride, block->across.outputs,
+                            block->out.count);
+            sums = view_from(sums, block->across.outputs, 0);
         }
     }
 }
@@ -213,6 +216,8 @@ static int64_t multiply_block(const PatchesPlan *plan, const WeightBlock *block,
 {
     const Patches *patches = &plan->patches;
     const ConvLoop *loop = &patches->loop;
+    if (loop->adds && !block_taps(block))
+        return 0;
     Matrix weight = {packed, round_up(block->out.count, LANES)};
     if (!plan->is_packed)
         pack_block(weight, plan, block);
@@ -226,6 +231,8 @@ static int64_t multiply_block(const PatchesPlan *plan, const WeightBlock *block,
     if (!plan->keeps_weight)
         prefetch_weight(plan, next, divide_up(pixels, GEMM_MR));
     bool ends = next->in.first == 0;
+    if (loop->adds && block->in.first == 0)
+        move_sums(plan, block, region, false);
     MatrixView result = {0};
     if (ends && !phased)
         result = output_line(loop, block, region.samples.first, region.lines.first);
@@ -237,13 +244,13 @@ static int64_t multiply_block(const PatchesPlan *plan, const WeightBlock *block,
         .rows = pixels,
         .columns = block->out.count,
         .depth = depth,
-        .add = block->in.first > 0,
+        .add = loop->adds || block->in.first > 0,
         .prefetch = plan->prefetches,
         .pairs = plan->pairs,
         .result = result,
     });
     if (ends && phased)
-        scatter_sums(plan, block, region);
+        move_sums(plan, block, region, true);
     return depth * weight.stride;
 }
 

@@ -1,5 +1,5 @@
-/* 3x3 and 5x5 convolutions by Winograd's method. A block of tiles is transformed into 36 matrices,
- * one for each point of a tile; 36 GEMMs follow, and the results are transformed back while still
+/* 3x3 and 5x5 convolutions by Winograd's method. A block of tiles is transformed into matrices,
+ * one for each point of a tile; the GEMMs follow, and the results are transformed back while still
  * in cache. Points are f32 whatever the tensors are: bf16 is far too coarse for them. */
 #include "kernels/cpu/conv/winograd.h"
 
@@ -13,10 +13,10 @@ enum {
      * kept, and blocks are small. Past it each block makes them anew, a part at a time in cache,
      * and so blocks are large. */
     MAX_KEPT_PAIRS = 128 * 128,
-    SMALL_BLOCK_TILES = 32,
-    LARGE_BLOCK_TILES = 72,
+    SMALL_BLOCK_TILES = 32, /* twice as many for dw, where they are the GEMMs' depth */
+    LARGE_BLOCK_TILES = 144,
     WIDE_BAND = 64,
-    NARROW_BAND = 32,
+    NARROW_BAND = 32,     /* for many threads */
     MIN_SLICE_BLOCKS = 4, /* of dw, whose points each slice transforms back */
 };
 
@@ -26,10 +26,20 @@ static Bands bands_of(int64_t channels, int64_t most)
     return (Bands){channels, width, divide_up(channels, width)};
 }
 
-static Planes planes_new(Scratch *scratch, int64_t sets, int64_t rows, int64_t width)
+static Planes planes_new(Scratch *scratch, const Winograd *plan, TileTensor tensor, int64_t sets,
+                         int64_t rows, int64_t width)
 {
+    int side = tile_size(plan->tiling, tensor).points;
     int64_t floats = odd_lines((rows + SPARE_ROWS) * width);
-    return (Planes){SCRATCH_NEW(scratch, float, sets *TILE_POINTS *floats), width, floats};
+    int64_t total = (sets * side * side + 1) * floats; /* see can_overwrite_inputs */
+    return (Planes){SCRATCH_NEW(scratch, float, total), width, floats, side};
+}
+
+/* Each point's outputs may then take the place of the inputs of the point before, still in L1. */
+static bool can_overwrite_inputs(const Winograd *plan)
+{
+    return !plan->is_wgrad && !tiling_is_strided(plan->tiling) && plan->in.count == 1 &&
+           plan->out.count == 1 && plan->in.width == plan->out.width;
 }
 
 static void take_scratch(Winograd *plan, Scratch *scratch)
@@ -39,42 +49,54 @@ static void take_scratch(Winograd *plan, Scratch *scratch)
     int64_t rows = divide_up(plan->tiles, plan->blocks);
     if (plan->is_wgrad) {
         int64_t sets = plan->keeps_weight ? in.count * out.count : 1;
-        plan->weights = planes_new(scratch, sets, out.width, in.width);
+        plan->weights = planes_new(scratch, plan, TILE_WEIGHT, sets, out.width, in.width);
     } else {
         if (!plan->keeps_weight)
-            plan->weights = planes_new(scratch, 1, in.width, out.width);
+            plan->weights = planes_new(scratch, plan, TILE_WEIGHT, 1, in.width, out.width);
         plan->transposed = SCRATCH_NEW(scratch, float, plan->weights.plane_floats * plan->taps);
     }
-    plan->inputs = planes_new(scratch, in.count, rows, in.width);
-    plan->outputs = planes_new(scratch, 1, rows, out.width);
+    plan->inputs = planes_new(scratch, plan, TILE_INPUT, in.count, rows, in.width);
+    plan->outputs = planes_new(scratch, plan, TILE_OUTPUT, 1, rows, out.width);
+    if (can_overwrite_inputs(plan) && plan->inputs.data) {
+        plan->outputs.data = plan->inputs.data;
+        plan->inputs.data += plan->inputs.plane_floats;
+    }
     plan->ignored = SCRATCH_NEW(scratch, float, out.channels);
     plan->zeros = SCRATCH_NEW(scratch, float, larger(in.channels, out.channels));
     if (plan->zeros)
         memset(plan->zeros, 0, larger(in.channels, out.channels) * sizeof(float));
 }
 
+static Tiling tiling_of(const ConvLoop *loop)
+{
+    if (loop->window.stride[0] == 1)
+        return loop->window.size[0] == 3 ? TILING_3X3 : TILING_5X5;
+    return loop->is_dgrad ? TILING_STRIDED_DGRAD : TILING_STRIDED;
+}
+
 static Winograd winograd_of(const Call *call)
 {
     Winograd plan = {.loop = conv_loop_of(call)};
     const ConvLoop *loop = &plan.loop;
+    plan.tiling = tiling_of(loop);
     plan.taps = loop->window.size[0] * loop->window.size[1];
-    plan.side = tile_outputs(loop->window.size[0]);
+    plan.side = tile_size(plan.tiling, TILE_OUTPUT).cells;
     plan.tiles = loop->out.samples;
     for (int i = 0; i < 2; i++) {
-        ConvAxis axis = conv_loop_axis(loop, i, 0);
-        plan.padding[i] = -axis.in.first;
+        int64_t outputs = i ? loop->out.width : loop->out.height;
+        plan.padding[i] = -conv_loop_axis(loop, i, 0).in.first;
         /* With two outputs to spare, the tiles at both ends can do without a point. */
-        plan.origin[i] = round_up(axis.outputs, plan.side) - axis.outputs >= 2 ? -1 : 0;
-        plan.tiles *= divide_up(axis.outputs, plan.side);
+        if (!tiling_is_strided(plan.tiling) && round_up(outputs, plan.side) - outputs >= 2)
+            plan.origin[i] = -1;
+        plan.tiles *= divide_up(outputs, plan.side);
     }
     plan.keeps_weight = loop->in.channels * loop->out.channels <= MAX_KEPT_PAIRS;
-    /* For dw the tiles are the GEMMs' depth, and the input channels their columns. */
-    bool is_wgrad = plan.is_wgrad = call->kernel == KERNEL_CONV_WEIGHT_GRADIENT;
-    int64_t block_tiles = plan.keeps_weight ? SMALL_BLOCK_TILES : LARGE_BLOCK_TILES;
-    int64_t narrow = plan.keeps_weight ? WIDE_BAND : NARROW_BAND;
-    plan.blocks = divide_up(plan.tiles, is_wgrad ? 2 * block_tiles : block_tiles);
-    plan.in = bands_of(loop->in.channels, is_wgrad ? WIDE_BAND : narrow);
-    plan.out = bands_of(loop->out.channels, is_wgrad ? narrow : WIDE_BAND);
+    plan.is_wgrad = call->kernel == KERNEL_CONV_WEIGHT_GRADIENT;
+    int64_t small_block = plan.is_wgrad ? 2 * SMALL_BLOCK_TILES : SMALL_BLOCK_TILES;
+    plan.blocks = divide_up(plan.tiles, plan.keeps_weight ? small_block : LARGE_BLOCK_TILES);
+    plan.in = bands_of(loop->in.channels, WIDE_BAND);
+    plan.out = bands_of(loop->out.channels, WIDE_BAND);
+    points_pair(&plan);
     return plan;
 }
 
@@ -181,7 +203,7 @@ static void plan_prefetches(Prefetch prefetches[2], const Winograd *plan, int64_
     }
     int64_t panels = divide_up(is_wgrad ? plan->in.width : plan->out.width, GEMM_NR);
     prefetch_chain(prefetches, plan->keeps_weight ? 2 : 1,
-                   TILE_POINTS * panels * divide_up(rows, GEMM_MR));
+                   plan->product_count * panels * divide_up(rows, GEMM_MR));
 }
 
 static void transform_part(const Winograd *plan, WeightPart part)
@@ -201,28 +223,29 @@ static void transform_part(const Winograd *plan, WeightPart part)
         }
     }
     TileCells points = planes_cells(planes_from(weights, part.set));
+    taps.ahead = loop->is_dgrad ? plan->taps * w.stride : 0;
     for (int64_t row = 0; row < part.in.count; row++) {
-        taps.at = row * (loop->is_dgrad ? plan->taps * w.stride : weights.width);
+        taps.at = row * (loop->is_dgrad ? taps.ahead : weights.width);
         points.at = row * weights.width;
-        tile_transform(FROM_WEIGHT, &points, &taps, part.out.count);
+        tile_transform(plan->tiling, FROM_WEIGHT, &points, &taps, part.out.count);
     }
 }
 
-static void multiply_part(const Winograd *plan, const WinogradBlock *block, int64_t step)
+static void multiply_part(const Winograd *plan, const WinogradBlock *block, int64_t step, bool add)
 {
     WeightPart part = part_at(plan, step);
     Prefetch prefetches[2];
-    plan_prefetches(prefetches, plan, step, block->tiles);
-    points_multiply(&(PointGemms){
-        .y = plan->outputs,
-        .a = planes_from(plan->inputs, part.in_band),
-        .b = planes_from(plan->weights, part.set),
-        .block = block,
-        .channels = part.in.count,
-        .columns = part.out.count,
-        .add = part.in_band > 0,
-        .prefetch = prefetches,
-    });
+    plan_prefetches(prefetches, plan, step, plan->is_wgrad ? part.out.count : block->tiles);
+    points_multiply(plan, &(PointGemms){
+                              .inputs = planes_from(plan->inputs, part.in_band),
+                              .weights = planes_from(plan->weights, part.set),
+                              .outputs = plan->outputs,
+                              .block = block,
+                              .in_channels = part.in.count,
+                              .out_channels = part.out.count,
+                              .add = add,
+                              .prefetch = prefetches,
+                          });
 }
 
 static void transform_weight(const void *context, Worker *worker)
@@ -242,7 +265,7 @@ static void convolve_block(const Winograd *plan, int64_t index)
         for (int64_t in = 0; in < plan->in_bands.count; in++, step++) {
             if (!plan->keeps_weight)
                 transform_part(plan, part_at(plan, step));
-            multiply_part(plan, &block, step);
+            multiply_part(plan, &block, step, in > 0);
         }
         block_move(plan, TO_OUTPUT, &block, (Range){plan->out_bands.first + out, 1});
     }
@@ -268,31 +291,13 @@ void CPU_KERNEL(winograd)(const Call *call, CpuLaunch *launch)
     plan.out_bands = (Range){0, plan.out.count};
     if (plan.keeps_weight) {
         int64_t sets = steps_per_block(&plan);
-        plan.weights = planes_new(&launch->shared, sets, plan.in.width, plan.out.width);
+        plan.weights =
+            planes_new(&launch->shared, &plan, TILE_WEIGHT, sets, plan.in.width, plan.out.width);
         for_each_piece(launch, sets, transform_weight, &plan);
     }
-    int64_t depth = plan.tiles / plan.blocks * TILE_POINTS * plan.in.channels;
+    int64_t depth = plan.tiles / plan.blocks * plan.product_count * plan.in.channels;
     plan.grid = grid_of(launch, (GridAxis){plan.blocks, 1, 0}, channel_axis(plan.out), depth, 1);
     for_each_piece(launch, plan.grid.pieces, convolve_blocks, &plan);
-}
-
-static void sum_weight_part(const Winograd *plan, const WinogradBlock *block, int64_t step,
-                            bool add)
-{
-    WeightPart part = part_at(plan, step);
-    Prefetch prefetches[2];
-    plan_prefetches(prefetches, plan, step, part.out.count);
-    points_multiply(&(PointGemms){
-        .y = planes_from(plan->weights, part.set),
-        .a = plan->outputs,
-        .b = planes_from(plan->inputs, part.in_band),
-        .block = block,
-        .channels = part.out.count,
-        .columns = part.in.count,
-        .transposed = true,
-        .add = add,
-        .prefetch = prefetches,
-    });
 }
 
 static void store_weight_part(const Winograd *plan, WeightPart part, bool add)
@@ -302,10 +307,11 @@ static void store_weight_part(const Winograd *plan, WeightPart part, bool add)
     for (int tap = 0; tap < plan->taps; tap++)
         taps.cell[tap] = view_from(dw, tap, 0).pointer.data;
     TileCells points = planes_cells(planes_from(plan->weights, part.set));
+    taps.ahead = plan->taps * dw.stride;
     for (int64_t row = 0; row < part.out.count; row++) {
         taps.at = row * plan->taps * dw.stride;
         points.at = row * plan->weights.width;
-        tile_transform(TO_WEIGHT, &taps, &points, part.in.count);
+        tile_transform(plan->tiling, TO_WEIGHT, &taps, &points, part.in.count);
     }
 }
 
@@ -320,7 +326,7 @@ static void sum_block(const Winograd *plan, int64_t index, Range slice)
     for (int64_t out = 0; out < plan->out_bands.count; out++) {
         block_move(plan, FROM_OUTPUT, &block, (Range){plan->out_bands.first + out, 1});
         for (int64_t in = 0; in < plan->in_bands.count; in++, step++) {
-            sum_weight_part(plan, &block, step, plan->keeps_weight && adds);
+            multiply_part(plan, &block, step, plan->keeps_weight && adds);
             if (is_last || !plan->keeps_weight)
                 store_weight_part(plan, part_at(plan, step), !plan->keeps_weight && adds);
         }
@@ -349,7 +355,7 @@ void CPU_KERNEL(winograd_weight_gradient)(const Call *call, CpuLaunch *launch)
                                !plan.keeps_weight && plan.blocks > 1);
     cut_gradient_finer(&plan, launch->threads);
     plan.grid = grid_of(launch, channel_axis(plan.in), channel_axis(plan.out),
-                        plan.tiles * TILE_POINTS, plan.dw.slices);
+                        plan.tiles * plan.product_count, plan.dw.slices);
     for_each_piece(launch, plan.grid.pieces, sum_slices, &plan);
     partial_sums_combine(launch, &plan.dw);
 }

@@ -1,5 +1,5 @@
 /* How a convolution is cut up for Winograd's method. Its tiles go in blocks, and its channels
- * in bands. winograd_blocks.c moves a block between an image and the matrices of its 36 points. */
+ * in bands. winograd_blocks.c moves a block between an image and the matrices of its points. */
 #pragma once
 
 #include "kernels/cpu/conv/winograd_tiles.h"
@@ -12,7 +12,14 @@
 typedef struct Planes {
     float *data;
     int64_t width, plane_floats;
+    int side; /* of the square of points */
 } Planes;
+
+/* The points that meet in one GEMM, each as an index into its tensor's square. */
+typedef struct PointProduct {
+    uint8_t input, weight, output;
+    bool is_first; /* to reach its point of the result */
+} PointProduct;
 
 /* The channels of an image, in bands of nearly equal width. */
 typedef struct Bands {
@@ -22,7 +29,10 @@ typedef struct Bands {
 /* The input gradient is the convolution of dy with the weight flipped. */
 typedef struct Winograd {
     ConvLoop loop;
+    Tiling tiling;
     int taps, side; /* of the whole window, and of a tile's outputs along an axis */
+    int product_count;
+    PointProduct products[MAX_TILE_CELLS];
     int64_t padding[2];
     int64_t origin[2]; /* of the first tile's outputs: 0 or -1 */
     int64_t tiles, blocks;
@@ -50,17 +60,16 @@ typedef struct TileCorner {
 typedef struct WinogradBlock {
     TileCorner first;
     int64_t tiles;
-    int64_t rows[TILE_POINTS];
+    int64_t rows[MAX_TILE_CELLS]; /* by the point of the output */
 } WinogradBlock;
 
-/* y = a times b at each point, in the first set of each. The tiles are the rows of a and y, and
- * `channels` the depth; with `transposed`, the reverse. Whole vectors and up to SPARE_ROWS more
- * rows are written. */
+/* The GEMMs of one part of the weight, in the first set of each tensor. Whole vectors and up to
+ * SPARE_ROWS more rows are written. */
 typedef struct PointGemms {
-    Planes y, a, b;
+    Planes inputs, weights, outputs;
     const WinogradBlock *block;
-    int64_t channels, columns;
-    bool transposed, add;
+    int64_t in_channels, out_channels;
+    bool add;
     Prefetch *prefetch;
 } PointGemms;
 
@@ -78,21 +87,22 @@ static inline Matrix planes_matrix(Planes planes, int point)
 
 static inline Planes planes_from(Planes planes, int64_t set)
 {
-    planes.data += set * TILE_POINTS * planes.plane_floats;
+    planes.data += set * planes.side * planes.side * planes.plane_floats;
     return planes;
 }
 
 /* The first row of each matrix. */
 static inline TileCells planes_cells(Planes planes)
 {
-    TileCells cells = {.side = TILE_SIDE};
-    for (int point = 0; point < TILE_POINTS; point++)
+    TileCells cells = {.side = planes.side};
+    for (int point = 0; point < planes.side * planes.side; point++)
         cells.cell[point] = planes_matrix(planes, point).data;
     return cells;
 }
 
 #define block_at PER_ISA(winograd_block_at)
 #define block_move PER_ISA(winograd_block_move)
+#define points_pair PER_ISA(winograd_points_pair)
 #define points_multiply PER_ISA(winograd_points_multiply)
 
 WinogradBlock block_at(const Winograd *plan, int64_t index);
@@ -100,4 +110,8 @@ WinogradBlock block_at(const Winograd *plan, int64_t index);
 /* FROM_INPUT fills plan->inputs; FROM_OUTPUT and TO_OUTPUT take one band of plan->outputs. */
 void block_move(const Winograd *plan, Transform transform, const WinogradBlock *block, Range bands);
 
-void points_multiply(const PointGemms *gemms);
+/* Lists plan->products. */
+void points_pair(Winograd *plan);
+
+/* outputs = inputs times weights, or for dw: weights = transposed outputs times inputs. */
+void points_multiply(const Winograd *plan, const PointGemms *gemms);

@@ -14,15 +14,23 @@ INLINE void corner_advance(TileCorner *corner, const Winograd *plan)
         *corner = (TileCorner){corner->sample + 1, plan->origin[0], plan->origin[1]};
 }
 
-/* A bit for each point that serves only outputs outside the image. */
-INLINE uint64_t unused_points(TileCorner corner, const Winograd *plan)
+/* Along an axis, a bit for each point that serves only outputs outside the image. */
+INLINE unsigned unused_along(int64_t corner, int64_t length, const Winograd *plan)
 {
-    const Image *out = &plan->loop.out;
-    const uint64_t top = (1 << TILE_SIDE) - 1;
-    const uint64_t left = ((UINT64_C(1) << TILE_POINTS) - 1) / top;
-    return (corner.row < 0 ? top : 0) | (corner.column < 0 ? left : 0) |
-           (corner.row + plan->side > out->height ? top << (TILE_POINTS - TILE_SIDE) : 0) |
-           (corner.column + plan->side > out->width ? left << (TILE_SIDE - 1) : 0);
+    int last = (tiling_is_strided(plan->tiling) ? PHASE_POINTS : TILE_SIDE) - 1;
+    return (corner < 0) | (unsigned)(corner + plan->side > length) << last;
+}
+
+/* Lists those of a tile's square of points, and gives their count. */
+INLINE int list_unused(uint8_t points[], int side, TileCorner corner, const Winograd *plan)
+{
+    const unsigned rows = unused_along(corner.row, plan->loop.out.height, plan);
+    const unsigned columns = unused_along(corner.column, plan->loop.out.width, plan);
+    int count = 0;
+    for (int i = 0; (rows || columns) && i < side; i++)
+        for (unsigned bits = rows >> i & 1 ? (1U << side) - 1 : columns; bits; bits &= bits - 1)
+            points[count++] = i * side + __builtin_ctz(bits);
+    return count;
 }
 
 WinogradBlock block_at(const Winograd *plan, int64_t index)
@@ -35,11 +43,13 @@ WinogradBlock block_at(const Winograd *plan, int64_t index)
                          plan->origin[0] + tiles.first / across % down * plan->side,
                          plan->origin[1] + tiles.first % across * plan->side};
     WinogradBlock block = {.first = corner, .tiles = tiles.count};
-    for (int point = 0; point < TILE_POINTS; point++)
+    const int side = plan->outputs.side;
+    for (int point = 0; point < side * side; point++)
         block.rows[point] = tiles.count;
+    uint8_t unused[MAX_TILE_CELLS];
     for (int64_t t = 0; t < tiles.count; t++, corner_advance(&corner, plan))
-        for (uint64_t unused = unused_points(corner, plan); unused; unused &= unused - 1)
-            block.rows[__builtin_ctzll(unused)]--;
+        for (int i = list_unused(unused, side, corner, plan); i-- > 0;)
+            block.rows[unused[i]]--;
     return block;
 }
 
@@ -70,6 +80,27 @@ INLINE void point_at_pixels(TileCells *cells, const Image *image, TileCorner cor
     }
 }
 
+/* The usual sides get code of their own. */
+static void point_at_tile(TileCells *cells, const Image *image, TileCorner corner, void *outside)
+{
+    if (cells->side == TILE_SIDE)
+        point_at_pixels(cells, image, corner, TILE_SIDE, outside);
+    else if (cells->side == 4)
+        point_at_pixels(cells, image, corner, 4, outside);
+    else if (cells->side == 2)
+        point_at_pixels(cells, image, corner, 2, outside);
+    else
+        point_at_pixels(cells, image, corner, cells->side, outside);
+}
+
+/* A tile's first input. */
+INLINE TileCorner input_corner(TileCorner corner, const Winograd *plan)
+{
+    const int up = plan->tiling == TILING_STRIDED, down = plan->tiling == TILING_STRIDED_DGRAD;
+    return (TileCorner){corner.sample, corner.row * (1 + up) / (1 + down) - plan->padding[0],
+                        corner.column * (1 + up) / (1 + down) - plan->padding[1]};
+}
+
 /* An unused point goes to the row that the next tile will overwrite, and whatever comes from there
  * reaches only ignored outputs. */
 void block_move(const Winograd *plan, Transform transform, const WinogradBlock *block, Range bands)
@@ -79,32 +110,24 @@ void block_move(const Winograd *plan, Transform transform, const WinogradBlock *
     const Planes planes = input ? plan->inputs : plan->outputs;
     TileCells pixels = {.ahead = PIXELS_AHEAD * image.channels,
                         .bf16 = plan->loop.bf16,
-                        .side = input ? TILE_SIDE : plan->side};
+                        .add = plan->loop.adds,
+                        .side = tile_size(plan->tiling, input ? TILE_INPUT : TILE_OUTPUT).cells};
     TileCells points = planes_cells(planes);
-    points.ahead = plan->keeps_weight ? 0 : planes.width;
     float *outside = transform == TO_OUTPUT ? plan->ignored : plan->zeros;
     TileCorner corner = block->first;
+    uint8_t unused[MAX_TILE_CELLS];
     for (int64_t t = 0; t < block->tiles; t++, corner_advance(&corner, plan)) {
-        TileCorner padded = {corner.sample, corner.row - plan->padding[0],
-                             corner.column - plan->padding[1]};
-        if (input)
-            point_at_pixels(&pixels, &image, padded, TILE_SIDE, outside);
-        else if (plan->side == 4)
-            point_at_pixels(&pixels, &image, corner, 4, outside);
-        else
-            point_at_pixels(&pixels, &image, corner, 2, outside);
+        point_at_tile(&pixels, &image, input ? input_corner(corner, plan) : corner, outside);
         for (int64_t i = 0; i < bands.count; i++) {
             Range channels = band_at(input ? plan->in : plan->out, bands.first + i);
             pixels.at = channels.first;
-            points.at = i * TILE_POINTS * planes.plane_floats + t * planes.width;
+            points.at = planes_from(planes, i).data - planes.data + t * planes.width;
             if (transform == TO_OUTPUT)
-                tile_transform(transform, &pixels, &points, channels.count);
+                tile_transform(plan->tiling, transform, &pixels, &points, channels.count);
             else
-                tile_transform(transform, &points, &pixels, channels.count);
+                tile_transform(plan->tiling, transform, &points, &pixels, channels.count);
         }
-        for (uint64_t unused = unused_points(corner, plan); unused; unused &= unused - 1) {
-            void **cell = &points.cell[__builtin_ctzll(unused)];
-            *cell = (float *)*cell - planes.width;
-        }
+        for (int i = list_unused(unused, planes.side, corner, plan); i-- > 0;)
+            points.cell[unused[i]] = (float *)points.cell[unused[i]] - planes.width;
     }
 }
