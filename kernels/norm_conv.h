@@ -10,6 +10,10 @@
  * The moments are those of y as it is stored, and come with the statistics. Where there are
  * x_moments too, they have as many groups, or are `fixed` and have one.
  *
+ * Where no gradient will follow, the norm after it may have moments of one group that are known
+ * beforehand. The call then goes on with y_moments, y_weight, y_bias and addend?, and gives only
+ *     y = batch_norm(conv(a, w)), with the addend as its residual, which y may be.
+ *
  * norm_conv_gradient: dy, the forward call's five, y?, moments?, dmoments?, addend?
  *     -> dx?, dw?, dx_moments?, dweight?, dbias?.
  * Moments are here tensors with a gradient of their own. Given dmoments, with y and its moments,
@@ -25,15 +29,16 @@
  * x_moments, which are absent. Both kernels need y's moments, for their groups. The forward call
  * also gives the statistics of e, and the gradient gives dexpansion (f32) in place of dx_moments.
  *
- * Neither takes f16. In bf16, a, g and the part of dx that does not come through the moments may be
- * rounded too. */
+ * Neither takes f16. In bf16, a, g, the input of y's norm and the part of dx that does not come
+ * through the moments may be rounded too. */
 #pragma once
 
 #include "kernels/backend.h"
 
 typedef struct NormConvParameters {
     ConvParameters conv;
-    BatchNormParameters norm; /* with no pool, and no activation but ReLU or ReLU6 */
+    BatchNormParameters norm;   /* with no pool, and no activation but ReLU or ReLU6 */
+    BatchNormParameters y_norm; /* with no pool */
 } NormConvParameters;
 
 /* The forward call's inputs. The gradient's lie one further on. */
@@ -49,6 +54,9 @@ enum {
     NORM_CONV_ADDEND,
     NORM_CONV_EXPANSION,
 };
+
+/* In the forward call, these take the places that only the gradient has. */
+enum { NORM_CONV_Y_MOMENTS = NORM_CONV_Y, NORM_CONV_Y_WEIGHT, NORM_CONV_Y_BIAS };
 
 enum { NORM_CONV_DX, NORM_CONV_DW, NORM_CONV_DX_MOMENTS, NORM_CONV_DWEIGHT, NORM_CONV_DBIAS };
 

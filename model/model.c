@@ -125,7 +125,7 @@ static bool compile_graph(Graph **compiled, Model *model, Arena *arena, const Mo
         low_precision_copy_lay_out(model, graph);
     pass_fuse(graph);
     if (request->fuses_norms)
-        pass_fuse_norms(graph);
+        pass_fuse_norms(graph, training);
     show(&builder, "fused");
     bool recomputes = training && request->model->recompute;
     if (recomputes && !builder.blocks)

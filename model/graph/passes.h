@@ -16,7 +16,7 @@ void pass_fuse(Graph *graph);
 
 /* Fuses each pointwise or depthwise convolution with the BatchNorms around it. This one pass does
  * know its operators, and lives in operators/norm_conv.c. */
-void pass_fuse_norms(Graph *graph);
+void pass_fuse_norms(Graph *graph, bool training);
 
 /* Gives segments to a forward graph whose family marked no blocks: about as many as each has nodes
  * (Chen et al., 2016), of about equal bytes, cut where little is alive. The last is left at 0. */

@@ -129,10 +129,13 @@ Value *graph_batch_norm(Graph *graph, Value *x, Value *moments, Value *weight, V
     return graph_add(graph, node)->out[0];
 }
 
+bool is_unpooled_batch_norm(const Node *node)
+{
+    return node->op == &op_batch_norm && !pools(node->parameters);
+}
+
 bool is_plain_batch_norm(const Node *node)
 {
-    if (node->op != &op_batch_norm || node->in[RESIDUAL])
-        return false;
-    const BatchNormParameters *norm = node->parameters;
-    return !pools(norm) && activation_is_clamp(norm->activation);
+    return is_unpooled_batch_norm(node) && !node->in[RESIDUAL] &&
+           activation_is_clamp(((const BatchNormParameters *)node->parameters)->activation);
 }

@@ -107,6 +107,7 @@ static const Op op_norm_conv = {
     .accumulates = true,
     .flops = flops,
     .describe = conv_describe,
+    .overwrites = {BIT(NORM_CONV_ADDEND)},
 };
 
 static void fuse_norm(Graph *graph, Node *node, int *readers)
@@ -137,6 +138,28 @@ static bool fuse_moments(Graph *graph, const Node *moments)
     node->label = arena_format(graph->arena, "%s+%s", node->label, moments->label);
     graph_infer(graph, node);
     return true;
+}
+
+/* Without a backward pass, a norm's input need not be stored. The convolution then runs in the
+ * norm's place, by when its residual exists. */
+static void fuse_last_norm(Graph *graph, int n, const int *readers)
+{
+    const Node *norm = graph->nodes[n];
+    Node *node = norm->in[0]->producer;
+    if (!node || node->op != &op_norm_conv || node->in[NORM_CONV_Y_MOMENTS] ||
+        readers[node->out[0]->id] != 1)
+        return;
+    ((NormConvParameters *)node->parameters)->y_norm = *(BatchNormParameters *)norm->parameters;
+    for (int i = NORM_CONV_Y_MOMENTS; i <= NORM_CONV_ADDEND; i++)
+        node->in[i] = norm->in[1 + i - NORM_CONV_Y_MOMENTS];
+    node->out[0] = norm->out[0];
+    node->label = arena_format(graph->arena, "%s+%s", node->label, norm->label);
+    graph_infer(graph, node);
+    int earlier = n;
+    while (graph->nodes[earlier] != node)
+        earlier--;
+    graph->nodes[earlier] = NULL;
+    graph->nodes[n] = node;
 }
 
 static bool is_depthwise(const Node *node)
@@ -183,7 +206,7 @@ static void fuse_expansion(Graph *graph, const Node *last, int *readers)
     conv->op = moments->op = NULL;
 }
 
-void pass_fuse_norms(Graph *graph)
+void pass_fuse_norms(Graph *graph, bool training)
 {
     int *readers = graph_count_readers(graph);
     for (int n = 0; n < graph->node_count; n++)
@@ -195,6 +218,8 @@ void pass_fuse_norms(Graph *graph)
             fuse_norm(graph, node, readers);
         else if (!node->op || (node->op == &op_moments && fuse_moments(graph, node)))
             graph->nodes[n] = NULL;
+        else if (!training && is_unpooled_batch_norm(node))
+            fuse_last_norm(graph, n, readers);
     }
     for (int n = 0; n < graph->node_count; n++) {
         const Node *node = graph->nodes[n];

@@ -114,6 +114,7 @@ Value *graph_unbroadcast(Graph *graph, const Value *x, Value *dy, Value *factor)
 /* The type of the result where Op.mixes_types: low precision if any input has it. */
 DataType lowest_input_type(const Node *node);
 
+bool is_unpooled_batch_norm(const Node *node);
 /* Whether `node` is a BatchNorm with nothing fused into it but a ReLU or ReLU6. */
 bool is_plain_batch_norm(const Node *node);
 

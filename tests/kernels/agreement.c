@@ -199,8 +199,8 @@ static void large_results_are_those_of_their_halves(void **state)
         ((float *)x.data)[i] = (float)(i * 2654435761U) * 0x1p-32F;
     uint8_t *whole = bench_allocate(bench, bytes), *halves = bench_allocate(bench, bytes);
     const BatchNormParameters norm = {1e-5F, ACTIVATION_RELU, .fixed = true};
-    const NormConvParameters pointwise = {{SQUARE(1, 1, 0), .groups = 1}, norm};
-    const NormConvParameters depthwise = {{SQUARE(3, 1, 1), .groups = 16}, norm};
+    const NormConvParameters pointwise = {{SQUARE(1, 1, 0), .groups = 1}, .norm = norm};
+    const NormConvParameters depthwise = {{SQUARE(3, 1, 1), .groups = 16}, .norm = norm};
     const struct {
         const NormConvParameters *parameters;
         KernelId kernel;

@@ -218,6 +218,15 @@ static const Case cases[] = {
     CASE(norm_conv, {2, 42, 38, 5}, SQUARE(5, 2, 2), RELU, BETWEEN_NORMS, .expanded = 19),
     CASE(norm_conv, {1, 29, 41, 2}, .window = {{2, 5}, {3, 2}, {3, 0}}, BETWEEN_NORMS, .expanded = 6),
     CASE(norm_conv, {2, 6, 5, 32}, SQUARE(3, 1, 1), BETWEEN_NORMS, .expanded = 33, .fill = OFFSET),
+    /* With the norm after it, as in evaluation: several tiles and bands, and each kind of loop. */
+    CASE(conv_norm, {1, 1, 1, 1}, POINTWISE(1)),
+    CASE(conv_norm, {2, 11, 15, 24}, POINTWISE(67), SILU),
+    CASE(conv_norm, {3, 5, 7, 33}, POINTWISE(32), RELU, .residual = true, .normed = true, .fixed = true),
+    CASE(conv_norm, {2, 3, 5, 16}, POINTWISE(19), GELU, .residual = true),
+    CASE(conv_norm, {2, 3, 5, 33}, POINTWISE(20), RELU6, .spoil = NAN),
+    CASE(conv_norm, {2, 19, 35, 35}, SQUARE(3, 1, 1), SILU, .residual = true),
+    CASE(conv_norm, {2, 22, 38, 17}, SQUARE(5, 2, 2), RELU6, .normed = true, .fixed = true),
+    CASE(conv_norm, {3, 6, 5, 16}, SQUARE(7, 1, 3), HARDSWISH),
 
     CASE(group_norm, {1, 1}),
     CASE(group_norm, {5, 33}),

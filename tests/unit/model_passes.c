@@ -178,7 +178,7 @@ static void norms_fuse_with_pointwise_and_depthwise_convolutions_only(void **sta
     h = batch_norm(conv(h, 3, WIDTH));
     graph_moments(graph, conv(h, 3, 1), 1);
     pass_fuse(graph);
-    pass_fuse_norms(graph);
+    pass_fuse_norms(graph, true);
     assert_string_equal(nodes(),
                         "conv+moments batch_norm+relu+conv+moments batch_norm conv moments");
 }
@@ -188,8 +188,22 @@ static void a_norm_with_two_readers_is_not_fused_into_a_convolution(void **state
     (void)state;
     Value *h = batch_norm(images());
     graph_sum(graph, conv(h, 1, 1), h);
-    pass_fuse_norms(graph);
+    pass_fuse_norms(graph, true);
     assert_string_equal(nodes(), "moments batch_norm conv add");
+}
+
+static void in_evaluation_a_convolution_takes_the_norm_after_it(void **state)
+{
+    (void)state;
+    Value *x = images(), *moments = weight(SHAPE(TYPE_F32, 1, 2, WIDTH)), *p = per_channel();
+    const BatchNormParameters plain = {0};
+    Value *h = graph_batch_norm(graph, conv(x, 3, 1), moments, p, p, plain);
+    h = graph_batch_norm(graph, conv(h, 1, 1), moments, p, p, plain);
+    h = graph_batch_norm(graph, conv(relu(h), 3, WIDTH), moments, p, p, plain);
+    graph_sum(graph, h, conv(x, 3, 1));
+    pass_fuse(graph);
+    pass_fuse_norms(graph, false);
+    assert_string_equal(nodes(), "conv batch_norm+conv+batch_norm+relu conv conv+batch_norm+add");
 }
 
 static void differentiate_adds_the_gradients_of_two_readers(void **state)
@@ -310,6 +324,7 @@ int main(void)
         WITH_GRAPH(a_fused_node_runs_after_its_new_inputs),
         WITH_GRAPH(norms_fuse_with_pointwise_and_depthwise_convolutions_only),
         WITH_GRAPH(a_norm_with_two_readers_is_not_fused_into_a_convolution),
+        WITH_GRAPH(in_evaluation_a_convolution_takes_the_norm_after_it),
         WITH_GRAPH(differentiate_adds_the_gradients_of_two_readers),
         WITH_GRAPH(both_uses_of_a_tied_embedding_accumulate_in_one_place),
         WITH_GRAPH(recompute_keeps_only_what_leaves_a_segment),

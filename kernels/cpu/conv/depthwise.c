@@ -18,6 +18,7 @@ typedef struct Depthwise {
     int64_t area;
     Vector *weight, *gradient; /* [vectors of channels, area] */
     Vector *sums, *a, *recent; /* see DepthwisePhase */
+    Vector *unnormed;
     int64_t *offsets;
     float *staged; /* w or dw in f32, [channels, area] */
 } Depthwise;
@@ -109,6 +110,8 @@ static Depthwise depthwise_of(FusedNorms *fused, Scratch *scratch)
         memset(plan.plane, 0, scratch->bytes - before);
     plan.a = SCRATCH_NEW(scratch, Vector, plan.loop.out.width);
     plan.recent = SCRATCH_NEW(scratch, Vector, plan.area + DEPTHWISE_BLOCK);
+    if (fused->y_norm.weight)
+        plan.unnormed = SCRATCH_NEW(scratch, Vector, plan.band * plan.loop.out.width);
     plan.offsets = SCRATCH_NEW(scratch, int64_t, plan.area + DEPTHWISE_BLOCK);
     plan.staged = SCRATCH_NEW(scratch, float, LANES *plan.area);
     if (fused->expansion.x.data) {
@@ -175,6 +178,7 @@ static void convolve_plane(const Depthwise *plan, const DepthwiseBand *band, int
                 .recent = plan->recent,
                 .row_step = down->tap.step * width,
                 .tap_step = across->tap.step,
+                .unnormed = plan->unnormed,
                 .ahead = ahead,
             };
             if (loop->is_dgrad)
@@ -200,6 +204,7 @@ static void prefetch_next_band(const Depthwise *plan, int64_t sample, const Dept
         pixels_of(&loop->in, sample + is_last, (Range){rows.first + known, rows.count - known});
     int64_t work = read.count * loop->in.width + depthwise_work(band->pixels.count, plan->area) /
                                                      plan->phases[0] / plan->phases[1];
+    work += plan->unnormed ? band->pixels.count : 0;
     const Range none = {0};
     bool loads_x = !loop->is_dgrad && !plan->fused->expansion.x.data;
     fused_plan_prefetch(plan->fused, loads_x ? pixels : none, loop->is_dgrad ? pixels : none,
@@ -235,6 +240,10 @@ static void run_band(const Depthwise *plan, int64_t sample, Range rows)
         block.channel = channels.first + c;
         fused_load(plan->fused, loop->is_dgrad ? OPERAND_GRADIENT : OPERAND_INPUT, &block);
         convolve_plane(plan, &band, block.channel);
+        if (plan->unnormed)
+            fused_store_y(plan->fused,
+                          &(PixelBlock){band.pixels.first, block.channel, 1, band.pixels.count,
+                                        .data = (float *)plan->unnormed});
     }
     if (expansion && loop->is_dgrad)
         expansion_backward(expansion);

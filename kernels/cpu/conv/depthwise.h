@@ -29,6 +29,7 @@ typedef struct DepthwisePhase {
     Vector *sums, *a;
     int64_t *offsets;
     Vector *recent;
+    Vector *unnormed; /* if y has a norm: takes the outputs in its place */
     /* The hardware prefetcher cannot follow our order. So for each output, one vector of the next
      * band is prefetched from the tensors of that size, from this element on. */
     int64_t ahead;

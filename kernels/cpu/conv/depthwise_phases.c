@@ -152,9 +152,12 @@ INLINE void forward(FusedNorms *fused, const DepthwisePhase *given, DepthwiseVar
 {
     const DepthwisePhase phase = *given;
     const PixelTarget y = target_in(
-        target_of(fused, fused->y, fused->out.channels, phase.pixel, phase.channel), variant);
+        phase.unnormed
+            ? (PixelTarget){typed_of_floats((float *)phase.unnormed), LANES, .left = LANES}
+            : target_of(fused, fused->y, fused->out.channels, phase.pixel, phase.channel),
+        variant);
     assert(y.pointer.data);
-    const TypedPointer next = {fused->y.data, y.pointer.bf16};
+    const TypedPointer next = fused->y;
     Vector taps[MAX_TAPS];
     load_taps(taps, &phase, variant);
     int64_t height = divide_up(FLOAT_SUM_LENGTH, phase.outputs);
@@ -252,7 +255,7 @@ INLINE void backward(FusedNorms *fused, const DepthwisePhase *given, DepthwiseVa
     __attribute__((noinline)) static void direction##_##rows##x##taps(FusedNorms *fused,           \
                                                                       const DepthwisePhase *phase) \
     {                                                                                              \
-        if (fused->result.bf16)                                                                    \
+        if (fused->result.bf16 && !phase->unnormed)                                                \
             direction(fused, phase, (DepthwiseVariant){rows, taps, true});                         \
         else                                                                                       \
             direction(fused, phase, (DepthwiseVariant){rows, taps, false});                        \

@@ -31,7 +31,8 @@ static void take_norms(FusedNorms *fused)
     fused->x_moments = *input_of(fused, NORM_CONV_X_MOMENTS);
     fused->spans =
         larger(1, larger(fused->x_moments.shape.dims[0], moments_of(fused)->shape.dims[0]));
-    const BatchNormParameters *norm = &((const NormConvParameters *)call->parameters)->norm;
+    const NormConvParameters *parameters = call->parameters;
+    const BatchNormParameters *norm = &parameters->norm;
     if (input_of(fused, NORM_CONV_WEIGHT)->data)
         fused->norm = (Norm){
             .weight = input_of(fused, NORM_CONV_WEIGHT)->data,
@@ -40,6 +41,14 @@ static void take_norms(FusedNorms *fused)
             .act = activation_spec(norm->activation),
             .rows = shape_rows(input_of(fused, NORM_CONV_X)->shape) / fused->spans,
             .channels = fused->in.channels,
+        };
+    if (!fused->backward && call->in[NORM_CONV_Y_WEIGHT].data)
+        fused->y_norm = (Norm){
+            .weight = call->in[NORM_CONV_Y_WEIGHT].data,
+            .bias = call->in[NORM_CONV_Y_BIAS].data,
+            .epsilon = parameters->y_norm.epsilon,
+            .act = activation_spec(parameters->y_norm.activation),
+            .channels = fused->out.channels,
         };
 }
 
@@ -76,11 +85,11 @@ static FusedNorms fused_of(const Call *call, CpuLaunch *launch)
         .x = typed_of(&in[NORM_CONV_X]),
         .w = typed_of(&in[NORM_CONV_W]),
         .y = typed_of(backward ? &in[NORM_CONV_Y] : &out[0]),
+        .addend = typed_of(&in[NORM_CONV_ADDEND]),
     };
     if (backward) {
         fused.dy = typed_of(&call->in[0]);
         fused.dx = typed_of(&out[NORM_CONV_DX]);
-        fused.addend = typed_of(&in[NORM_CONV_ADDEND]);
         fused.needs_da = fused.dx.data || out[NORM_CONV_DX_MOMENTS].data ||
                          out[NORM_CONV_DWEIGHT].data || out[NORM_CONV_DBIAS].data;
     }
@@ -113,13 +122,14 @@ void fused_plan_prefetch(FusedNorms *fused, Range in, Range out, int64_t work)
     bool mixes = conv_is_pointwise(fused->call->parameters);
     Range of_in = mixes && !fused->backward ? (Range){0, fused->in.channels} : fused->channels;
     Range of_out = mixes && fused->backward ? (Range){0, fused->out.channels} : fused->channels;
-    bool has_y = fused->backward || !fused->streams;
+    bool has_y = fused->backward || (!fused->streams && fused->y.data != fused->addend.data);
     bool has_dx = !fused->streams && fused->dx.data != fused->addend.data;
     Prefetch *prefetches = fused->prefetches;
     prefetches[0] = prefetch_pixels(fused->dy, &fused->out, out, of_out);
     prefetches[1] = prefetch_pixels(fused->x, &fused->in, in, of_in);
     prefetches[2] = prefetch_pixels(has_y ? fused->y : none, &fused->out, out, of_out);
-    prefetches[3] = prefetch_pixels(fused->addend, &fused->in, in, of_in);
+    prefetches[3] = fused->backward ? prefetch_pixels(fused->addend, &fused->in, in, of_in)
+                                    : prefetch_pixels(fused->addend, &fused->out, out, of_out);
     prefetches[4] = prefetch_pixels(has_dx ? fused->dx : none, &fused->in, in, of_in);
     prefetch_chain(prefetches, COUNT_OF(fused->prefetches), work / WORK_PER_PREFETCH);
 }
@@ -136,6 +146,10 @@ static void start_span(FusedNorms *fused, int64_t span)
     if (fused->norm.state) {
         const float *means = group_of(&fused->x_moments, span);
         norm_start_span(&fused->norm, means, means + fused->in.channels);
+    }
+    if (fused->y_norm.state) {
+        const float *means = input_of(fused, NORM_CONV_Y_MOMENTS)->data;
+        norm_start_span(&fused->y_norm, means, means + fused->out.channels);
     }
     if (!fused->dmoments)
         return;
@@ -194,6 +208,8 @@ static FusedNorms own_copy(const FusedNorms *shared, Scratch *scratch)
     fused.span = -1;
     if (fused.norm.weight)
         fused.norm.state = norm_channels_new(scratch, fused.in.channels);
+    if (fused.y_norm.weight)
+        fused.y_norm.state = norm_channels_new(scratch, fused.out.channels);
     if (fused.backward && input_of(&fused, NORM_CONV_DMOMENTS)->data)
         fused.dmoments = norm_channels_new(scratch, fused.out.channels);
     return fused;

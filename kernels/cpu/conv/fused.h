@@ -21,6 +21,7 @@ typedef struct FusedNorms {
     bool streams;  /* y or dx is too large for the caches: stores are non-temporal */
     int64_t spans; /* runs of samples that share their moments */
     Norm norm;     /* of x; its weight is NULL if there is none */
+    Norm y_norm;   /* likewise, but applied only in a forward call that has y_moments */
     Tensor x_moments;
     Expansion expansion; /* with one, x and dx here are a thread's band of its e and de */
 
@@ -82,7 +83,7 @@ void fused_load(FusedNorms *fused, ConvOperand operand, const PixelBlock *block)
  * may be NULL. Only with NATIVE_BF16. */
 void fused_load_pairs(FusedNorms *fused, ConvOperand operand, const PixelBlock *block, float *nk);
 
-/* These take a block of one line, which holds y or da. */
+/* These take a block of one line, which holds the convolution's result or da, and may change it. */
 void fused_store_y(FusedNorms *fused, const PixelBlock *block);
 void fused_store_dx(FusedNorms *fused, const PixelBlock *block);
 

@@ -99,18 +99,56 @@ INLINE void store_y(FusedNorms *fused, PixelTarget y, const PixelBlock block)
     }
 }
 
+/* The arithmetic is that of norm.c, on what a convolution of its own would have stored. */
+INLINE void store_normed(FusedNorms *fused, PixelTarget y, const PixelBlock block)
+{
+    const NormChannels state = fused->y_norm.state[block.channel / LANES];
+    const ActivationSpec act = fused->y_norm.act;
+    const ActivationSpec clamp = {ACTIVATION_NONE, act.low, act.high};
+    TypedPointer residual =
+        target_of(fused, fused->addend, y.stride, block.pixel, block.channel).pointer;
+    residual.bf16 = y.pointer.bf16;
+    Vector *z = (Vector *)block.data;
+    for (int64_t first = 0; first < block.pixels; first += WORK_PER_PREFETCH) {
+        const int64_t end = smaller(first + WORK_PER_PREFETCH, block.pixels);
+        fused_count_work(fused, end - first);
+        for (int64_t i = first; i < end; i++) {
+            Vector value = vector_fma(target_round(y, z[i]) - state.mean, state.scale, state.bias);
+            if (residual.data)
+                value += typed_load(residual, i * y.stride, y.left);
+            if (act.gated)
+                z[i] = value;
+            else
+                target_store(y, i, activate(clamp, value));
+        }
+        if (!act.gated)
+            continue;
+        gated_values(act.gated, z + first, end - first);
+        for (int64_t i = first; i < end; i++)
+            target_store(y, i, z[i]);
+    }
+}
+
+INLINE void store_any(FusedNorms *fused, PixelTarget y, const PixelBlock *block)
+{
+    if (fused->y_norm.state)
+        store_normed(fused, y, *block);
+    else
+        store_y(fused, y, *block);
+}
+
 void fused_store_y(FusedNorms *fused, const PixelBlock *block)
 {
     PixelTarget y = target_of(fused, fused->y, fused->out.channels, block->pixel, block->channel);
     assert(y.pointer.data);
     if (y.left < LANES)
-        store_y(fused, y, *block);
+        store_any(fused, y, block);
     else if (y.pointer.bf16)
-        store_y(fused, target_whole(y, true, false), *block);
+        store_any(fused, target_whole(y, true, false), block);
     else if (LANES == LINE_FLOATS && y.streams)
-        store_y(fused, target_whole(y, false, true), *block);
+        store_any(fused, target_whole(y, false, true), block);
     else
-        store_y(fused, target_whole(y, false, false), *block);
+        store_any(fused, target_whole(y, false, false), block);
 }
 
 /* `plain` promises that dx is asked for, and that there is no addend. */

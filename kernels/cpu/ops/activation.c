@@ -119,6 +119,15 @@ Vector gated_value(Activation activation, Vector x)
     return x;
 }
 
+void gated_values(Activation activation, Vector *x, int64_t count)
+{
+    int64_t i = 0;
+    for (; i + INTERLEAVE <= count; i += INTERLEAVE)
+        apply(x + i, INTERLEAVE, activation, false);
+    for (; i < count; i++)
+        x[i] = gated_value(activation, x[i]);
+}
+
 Vector gated_derivative(Activation activation, Vector x)
 {
     apply(&x, 1, activation, true);

@@ -19,9 +19,12 @@ INLINE ActivationSpec activation_spec(Activation activation)
 
 /* These are long, so they are called and not copied into every loop. */
 #define gated_value PER_ISA(gated_value)
+#define gated_values PER_ISA(gated_values)
 #define gated_derivative PER_ISA(gated_derivative)
 __attribute__((const)) Vector gated_value(Activation activation, Vector x);
 __attribute__((const)) Vector gated_derivative(Activation activation, Vector x);
+/* In place, and faster than one at a time. */
+void gated_values(Activation activation, Vector *x, int64_t count);
 
 /* Some rows of the kernels bias and bias_gradient, with such an activation. */
 #define gated_bias PER_ISA(gated_bias)

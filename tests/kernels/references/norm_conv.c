@@ -117,7 +117,7 @@ static void pose_forward(Problem *problem)
     Shape y = window_output(x, row->window, row->filters ? row->filters : channels);
     SET_PARAMETERS(problem, NormConvParameters,
                    {row->window, .groups = row->filters ? 1 : channels},
-                   {NORM_EPSILON, row->activation, .fixed = row->fixed});
+                   .norm = {NORM_EPSILON, row->activation, .fixed = row->fixed});
     problem->in[X] = operand_filled(problem, x);
     problem->in[W] =
         operand_plain(problem, SHAPE(x.type, y.dims[3], row->window.size[0], row->window.size[1],
@@ -166,6 +166,46 @@ static void revise_forward(Problem *problem, const uint8_t *const results[MAX_OU
         y.values[i] = element_decode(results[0], y.shape.type, i);
     if (problem->row->measured)
         moments_solve(&problem->out[1], problem, &y);
+}
+
+/* With y's own norm, which takes the row's activation and residual. */
+static void pose_with_y_norm(Problem *problem)
+{
+    const Case *row = problem->row;
+    pose_forward(problem);
+    NormConvParameters parameters = *(const NormConvParameters *)problem->parameters;
+    SET_PARAMETERS(problem, NormConvParameters, parameters.conv,
+                   {NORM_EPSILON, .activation = ACTIVATION_RELU},
+                   {NORM_EPSILON, .activation = row->activation});
+    Shape y = problem->out[0].shape, channels = SHAPE(TYPE_F32, shape_columns(y));
+    problem->in[NORM_CONV_Y_MOMENTS] = operand_uniform(problem, moments_shape(1, y), 0.1, 1);
+    problem->in[NORM_CONV_Y_WEIGHT] = operand_plain(problem, channels);
+    problem->in[NORM_CONV_Y_BIAS] = operand_plain(problem, channels);
+    if (row->residual)
+        problem->in[ADDEND] = operand_plain(problem, y);
+}
+
+static void solve_with_y_norm(Problem *problem)
+{
+    const Case *row = problem->row;
+    Operand *in = problem->in, *y = &problem->out[0];
+    Operand a = row->normed ? normalized(problem, ACTIVATION_RELU) : in[X];
+    if (row->normed)
+        allow_rounding(row, &a);
+    convolve(row, (Operand *[]){&a, &in[W], y}, RESULT);
+    allow_rounding(row, y);
+    const int64_t channels = shape_columns(y->shape);
+    for (int64_t i = 0; i < y->count; i++) {
+        const double *mean = in[NORM_CONV_Y_MOMENTS].values + i % channels;
+        double scale =
+            in[NORM_CONV_Y_WEIGHT].values[i % channels] / sqrt(mean[channels] + NORM_EPSILON);
+        double scaled = (y->values[i] - *mean) * scale;
+        double bias = in[NORM_CONV_Y_BIAS].values[i % channels];
+        double residual = row->residual ? in[ADDEND].values[i] : 0;
+        double slack =
+            y->slack[i] * fabs(scale) + rounding_slack(fabs(scaled) + fabs(bias) + fabs(residual));
+        operand_set(y, i, activate(row->activation, (Estimate){scaled + bias + residual, slack}));
+    }
 }
 
 static void pose_gradient(Problem *problem)
@@ -361,5 +401,11 @@ const Reference norm_conv_family[] = {
     {KERNEL_NORM_CONV_GRADIENT, .pose = pose_gradient, .solve = solve_gradient,
      .revise = revise_gradient, .aliasing = {NORM_CONV_DX, 1 << (1 + ADDEND)},
      .optional_outputs = (1 << MAX_OUTPUTS) - 1},
+    {0},
+};
+
+const Reference conv_norm_family[] = {
+    {KERNEL_NORM_CONV, .pose = pose_with_y_norm, .solve = solve_with_y_norm, .takes_bf16 = true,
+     .aliasing = {0, 1 << ADDEND}},
     {0},
 };

@@ -10,6 +10,7 @@
 #define DECLARE(UPPER, lower) extern const Reference lower##_family[];
 KERNELS(DECLARE)
 #undef DECLARE
+extern const Reference conv_norm_family[]; /* norm_conv with the norm after it */
 
 /* A vector exp() may clamp its argument, or flush its result, at the bottom of float's range. */
 #define UNDERFLOW_SLACK (4 * FLT_MIN)
