@@ -121,17 +121,23 @@ void snapshot_store(Snapshot *snapshot, const Model *model, const Weight *weight
                elements.count * sizeof *values);
 }
 
+bool floats_are_finite(const float *values, int64_t count)
+{
+    int infinite = 0;
+#pragma omp simd reduction(| : infinite)
+    for (int64_t i = 0; i < count; i++)
+        infinite |= !isfinite(values[i]);
+    return !infinite;
+}
+
 const Weight *snapshot_find_not_finite(const Snapshot *snapshot, const Model *model)
 {
     for (int w = 0; w < model->weight_count; w++) {
         const Weight *weight = &model->weights[w];
         if (weight->kind == WEIGHT_COUNTER || (weight->kind == WEIGHT_FROZEN && model->has_lora))
             continue;
-        int64_t count = shape_elements(weight->shape);
-        const float *values = snapshot_values(snapshot, weight);
-        for (int64_t i = 0; i < count; i++)
-            if (!isfinite(values[i]))
-                return weight;
+        if (!floats_are_finite(snapshot_values(snapshot, weight), shape_elements(weight->shape)))
+            return weight;
     }
     return NULL;
 }

@@ -56,6 +56,8 @@ float *snapshot_values(const Snapshot *snapshot, const Weight *weight);
 void snapshot_store(Snapshot *snapshot, const Model *model, const Weight *weight, Range elements,
                     const float *values);
 
+bool floats_are_finite(const float *values, int64_t count);
+
 /* The first weight that holds a NaN or an infinity, or NULL. LoRA's base is checked as it is read.
  */
 const Weight *snapshot_find_not_finite(const Snapshot *snapshot, const Model *model);

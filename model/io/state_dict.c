@@ -152,15 +152,6 @@ static bool read_entry(float *values, const TensorEntry *entry, const Safetensor
     return read;
 }
 
-static bool are_finite(const float *values, int64_t count)
-{
-    int infinite = 0;
-#pragma omp simd reduction(| : infinite)
-    for (int64_t i = 0; i < count; i++)
-        infinite |= !isfinite(values[i]);
-    return !infinite;
-}
-
 /* The snapshot may keep it in 16 bits, or not at all. */
 static bool read_base_weight(Snapshot *snapshot, const Model *model, const Weight *weight,
                              Naming naming, const Safetensors *stored, Error *err)
@@ -171,7 +162,7 @@ static bool read_base_weight(Snapshot *snapshot, const Model *model, const Weigh
     if (!values)
         return fail_memory(err, "no memory to read %s", entry.name);
     bool read = read_entry(values, &entry, stored, err) &&
-                (are_finite(values, count) ||
+                (floats_are_finite(values, count) ||
                  refuse(err, "%s holds a value that is not finite", weight->name));
     if (read)
         snapshot_store(snapshot, model, weight, (Range){0, count}, values);
