@@ -197,6 +197,13 @@ def wide_convolutions(lockstep):
     return recipe | {"data": synthetic(25, [27, 23]), "model": {"layers": layers}}
 
 
+def strided_winograd(lockstep):
+    layers = [conv(35, 3), "relu", conv(131, 3, 2), "batch_norm", "relu", conv(129, 3, 2), "relu"]
+    layers += ["global_avg_pool", "flatten", {"linear": 5}]
+    recipe = training(3, 3, 3, SGD, 0.02)
+    return recipe | {"data": synthetic(25, [27, 31]), "model": {"layers": layers}}
+
+
 def inverted_residual(lockstep):
     """The expanded tensor is large enough to be computed by bands, and not stored."""
 
@@ -278,6 +285,7 @@ def result(lockstep, recipe, threads=1, isa=""):
 SMALL = [augmented, regression, denormals, jpeg_crops, jpeg_grey, gpt2_text, roberta_text]
 SMALL += [controlled, llama]
 LARGE = [wide_convolutions, inverted_residual, wide_perceptron, long_gpt2, long_roberta]
+LARGE += [strided_winograd]
 FAMILIES = {
     "resnet18": ({"type": "resnet", "stem": "small"}, [13, 11], 3, SGD),
     "resnet50": ({"type": "resnet", "depth": 50}, [45, 39], 3, LARS),
