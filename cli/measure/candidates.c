@@ -37,12 +37,8 @@ static int64_t batch_range_double(const BatchRange *range, int64_t global)
 int64_t batch_range_start(const BatchRange *range, int64_t own)
 {
     int64_t global = own;
-    while (range->run_samples < (double)(ENOUGH_STEPS * global)) {
-        int64_t half = batch_range_halve(range, global);
-        if (!half || half < range->least_start)
-            break;
-        global = half;
-    }
+    while (range->run_samples < (double)(ENOUGH_STEPS * global) && batch_range_halve(range, global))
+        global = batch_range_halve(range, global);
     return global;
 }
 
@@ -100,14 +96,6 @@ static Candidate at_batch(Candidate from, int64_t global, const BatchRange *rang
     return candidate_new(global, from.rate * (range->is_adaptive ? sqrt(ratio) : ratio));
 }
 
-static bool compares_batches(const Candidate *tried, int count)
-{
-    for (int i = 1; i < count; i++)
-        if (tried[i].global != tried[0].global)
-            return true;
-    return false;
-}
-
 int candidates_next(Candidate *next, int most, const Candidate *tried, int count,
                     const BatchRange *range)
 {
@@ -116,16 +104,11 @@ int candidates_next(Candidate *next, int most, const Candidate *tried, int count
     Candidate twice = at_batch(best, batch_range_double(range, best.global), range);
     bool may_grow = (double)best.global <= FREE_PART_OF_NOISE * range->noise_scale &&
                     range->run_samples >= (double)(ENOUGH_STEPS * best.global);
-    Candidate lower = candidate_new(best.global, best.rate / (isnan(best.loss) ? 10 : 2));
-    Candidate higher = candidate_new(best.global, best.rate * 2);
-    Candidate likelier = may_grow ? twice : half;
-    /* A long run's best rate is lower than a short one's more often than it is higher. Once two
-     * batches have been compared, a rate that may still be too low matters more than a third. */
-    bool is_rate_first = compares_batches(tried, count);
+    /* A long run's best rate is lower than a short one's more often than it is higher. */
     const Candidate neighbours[] = {
-        lower,
-        is_rate_first ? higher : likelier,
-        is_rate_first ? likelier : higher,
+        candidate_new(best.global, best.rate / (isnan(best.loss) ? 10 : 2)),
+        may_grow ? twice : half,
+        candidate_new(best.global, best.rate * 2),
         may_grow ? half : twice,
     };
     int found = 0;

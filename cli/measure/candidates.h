@@ -18,9 +18,8 @@ typedef struct BatchRange {
     int64_t least, most;
     int64_t micro; /* a larger batch is a multiple of it */
     double run_samples;
-    double noise_scale;  /* NaN without an estimate */
-    bool is_adaptive;    /* the optimizer */
-    int64_t least_start; /* a smaller batch is reached only by winning races */
+    double noise_scale; /* NaN without an estimate */
+    bool is_adaptive;   /* the optimizer */
 } BatchRange;
 
 /* Where the search starts: the recipe's batch, halved until the run has enough steps. */

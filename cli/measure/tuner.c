@@ -8,8 +8,7 @@
 enum {
     MOST_SHRINKING = 64,
     MOST_GROWTH = 16,
-    STEADY_NORM_GROUP = 16, /* below it, the noise of BatchNorm's statistics costs accuracy */
-    FIRST_HEATS = 3,
+    FIRST_HEATS = 2,
     HEAT_FACTOR = 3,
     FEWEST_RACE_STEPS = 8, /* which leaves a heat one */
     FEWEST_NOISE_STEPS = 20,
@@ -18,7 +17,7 @@ enum {
     MOST_WAVE = 2, /* of later finals at once; the next ones follow from their results */
 };
 
-/* As parts of a final's length. With up to three more heats, they add up to less than one final. */
+/* As parts of a final's length. With up to four more heats, they add up to less than one final. */
 #define RANGE_PART 0.1
 #define HEAT_PART 0.125
 #define NOISE_PART 0.08
@@ -54,9 +53,6 @@ static BatchRange allowed_batches(const Tuner *tuner)
     range.least = smaller(larger(least, batch->global / MOST_SHRINKING), batch->global);
     range.most = smaller(smaller(MOST_GROWTH * batch->global, MAX_MICRO_BATCHES * batch->micro),
                          data->samples[SPLIT_TRAIN]);
-    if (job->model.has_batch_statistics)
-        range.least_start =
-            smaller(STEADY_NORM_GROUP, batch->norm_group) * tuner->prober.stated_devices;
     return range;
 }
 
@@ -121,13 +117,13 @@ static bool test_range(double *rate, Tuner *tuner, Course *course, Error *err)
     return true;
 }
 
-/* Rates around `rate`, and then more on one side for as long as the best is the last there. */
+/* `rate` and the next lower, and then more on one side for as long as the best is the last there.
+ */
 static bool run_heats(Tuner *tuner, Course *course, double rate, Error *err)
 {
     enum { MOST_HEATS = 12 };
     Candidate *heats = tuner->heats = ARENA_NEW(&tuner->prober.job.arena, Candidate, MOST_HEATS);
     int64_t global = course->setup.global;
-    rate *= HEAT_FACTOR;
     for (int i = FIRST_HEATS - 1; i >= 0; i--, rate /= HEAT_FACTOR)
         heats[i] = candidate_new(global, rate);
     int count = tuner->heat_count = FIRST_HEATS;

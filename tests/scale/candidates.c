@@ -37,8 +37,6 @@ static void batches_keep_whole_micro_batches(void **state)
     }
     range.run_samples = 1;
     assert_int_equal(batch_range_start(&range, 1000), 12);
-    range.least_start = 16;
-    assert_int_equal(batch_range_start(&range, 1000), 25);
 }
 
 static void the_noise_scale_says_which_batch_is_next(void **state)
@@ -58,17 +56,6 @@ static void the_noise_scale_says_which_batch_is_next(void **state)
     range.run_samples = 1e5; /* which would leave too few steps */
     candidates_next(&next, 1, tried, 2, &range);
     assert_int_equal(next.global, 32);
-}
-
-static void the_rate_is_bracketed_before_a_third_batch(void **state)
-{
-    (void)state;
-    const Candidate tried[] = {TRIED(256, 0.1, 3), TRIED(64, 0.1, 1), TRIED(64, 0.05, 2)};
-    Candidate next[2];
-    assert_int_equal(candidates_next(next, 2, tried, 3, &usual), 2);
-    assert_int_equal(next[0].global, 64);
-    assert_float_equal(next[0].rate, 0.2, 1e-9);
-    assert_int_equal(next[1].global, 32);
 }
 
 static void the_search_ends_at_the_bottom_of_a_bowl(void **state)
@@ -116,7 +103,6 @@ int main(void)
         cmocka_unit_test(the_best_rate_is_a_parabolas_least),
         cmocka_unit_test(batches_keep_whole_micro_batches),
         cmocka_unit_test(the_noise_scale_says_which_batch_is_next),
-        cmocka_unit_test(the_rate_is_bracketed_before_a_third_batch),
         cmocka_unit_test(the_search_ends_at_the_bottom_of_a_bowl),
         cmocka_unit_test(nothing_worse_than_the_recipe_is_chosen),
         cmocka_unit_test(the_recipes_metric_decides_and_the_loss_breaks_ties),

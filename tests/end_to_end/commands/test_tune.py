@@ -91,12 +91,11 @@ def test_a_small_budget_shortens_every_trial(lockstep):
 
 
 def test_advice_suits_batch_norm_and_the_stated_devices(lockstep):
-    recipe = regression(lockstep, steps=100) | {"batch": {"per_device": 64}, "lr": {"base": 1e-5}}
+    recipe = regression(lockstep, steps=100) | {"batch": {"per_device": 32}, "lr": {"base": 1e-5}}
     recipe["model"]["layers"] = ["batch_norm", {"linear": 1}]
     recipe["parallel"] = {"devices": 2}
     found = tune(lockstep, recipe)
-    assert found["trials"][0]["global_batch"] == 2 * 16
-    assert min(trial["global_batch"] for trial in found["trials"]) >= 2 * 8
+    assert min(trial["global_batch"] for trial in found["trials"]) == 16
     run = lockstep.run(recipe, *overrides_of(found))
     assert marked(found, "advised")["score"] == run.summary["valid"]["loss"]
 
