@@ -93,12 +93,12 @@ static void point_at_tile(TileCells *cells, const Image *image, TileCorner corne
         point_at_pixels(cells, image, corner, cells->side, outside);
 }
 
-/* A tile's first input. */
-INLINE TileCorner input_corner(TileCorner corner, const Winograd *plan)
+/* Along an axis, the first input of the tile that starts at an output. */
+INLINE int64_t first_input(int64_t output, int axis, const Winograd *plan)
 {
-    const int up = plan->tiling == TILING_STRIDED, down = plan->tiling == TILING_STRIDED_DGRAD;
-    return (TileCorner){corner.sample, corner.row * (1 + up) / (1 + down) - plan->padding[0],
-                        corner.column * (1 + up) / (1 + down) - plan->padding[1]};
+    if (tiling_is_strided(plan->tiling))
+        output = plan->loop.is_dgrad ? output / 2 : output * 2;
+    return output - plan->padding[axis];
 }
 
 /* An unused point goes to the row that the next tile will overwrite, and whatever comes from there
@@ -117,7 +117,9 @@ void block_move(const Winograd *plan, Transform transform, const WinogradBlock *
     TileCorner corner = block->first;
     uint8_t unused[MAX_TILE_CELLS];
     for (int64_t t = 0; t < block->tiles; t++, corner_advance(&corner, plan)) {
-        point_at_tile(&pixels, &image, input ? input_corner(corner, plan) : corner, outside);
+        const TileCorner padded = {corner.sample, first_input(corner.row, 0, plan),
+                                   first_input(corner.column, 1, plan)};
+        point_at_tile(&pixels, &image, input ? padded : corner, outside);
         for (int64_t i = 0; i < bands.count; i++) {
             Range channels = band_at(input ? plan->in : plan->out, bands.first + i);
             pixels.at = channels.first;
