@@ -117,8 +117,7 @@ static bool test_range(double *rate, Tuner *tuner, Course *course, Error *err)
     return true;
 }
 
-/* `rate` and the next lower, and then more on one side for as long as the best is the last there.
- */
+/* `rate` and the next lower, then more on one side while the best is the last there. */
 static bool run_heats(Tuner *tuner, Course *course, double rate, Error *err)
 {
     enum { MOST_HEATS = 12 };
