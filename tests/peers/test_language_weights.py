@@ -40,8 +40,8 @@ NEW_TOKENS = 6
 
 
 def text_recipe(lockstep, model, text, **data):
-    path = lockstep.file(text.encode())
-    data = {"format": "text", "train": path, "valid": path, "sequence_length": 40} | data
+    train, valid = lockstep.file(f"{text}\nThe end.".encode()), lockstep.file(text.encode())
+    data = {"format": "text", "train": train, "valid": valid, "sequence_length": 40} | data
     return plain(data, [], model=model, batch={"global": 4, "micro": 4}, lr={"base": 0})
 
 

@@ -115,8 +115,8 @@ def pretrained(lockstep, family, save):
 
 
 def run_from(lockstep, folder, *overrides):
-    text = lockstep.file("\n".join(LINES).encode())
-    data = {"format": "text", "train": text, "valid": text}
+    train, valid = (lockstep.file("\n".join(lines).encode()) for lines in (LINES[::-1], LINES))
+    data = {"format": "text", "train": train, "valid": valid}
     recipe = plain(data, [], model={"weights": str(folder)}, batch={"global": 4, "micro": 4})
     return lockstep.run(recipe, "parallel.devices=1", *overrides)
 
