@@ -27,6 +27,7 @@ typedef struct Item {
     SourcePosition place;
     const char *text;   /* a scalar's */
     bool quoted;        /* whether a scalar is in quotes, which makes other readers see text */
+    bool single_quoted; /* as libyaml writes what it cannot leave plain; a copy is then the same */
     int count;          /* of a list's or map's values */
     struct Item **keys; /* a map's, all scalars */
     struct Item **values;

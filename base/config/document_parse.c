@@ -75,6 +75,7 @@ static bool copy_item(Item **copy, YamlReader *reader, const Item *item, int dep
     (*copy)->place = item->place;
     (*copy)->text = item->text;
     (*copy)->quoted = item->quoted;
+    (*copy)->single_quoted = item->single_quoted;
     for (int i = 0; i < item->count; i++) {
         Item *key = NULL;
         Item *value;
@@ -106,6 +107,7 @@ static bool read_scalar(Item *item, YamlReader *reader, Error *err)
     if (strlen(text) != length)
         return refuse_here(err, reader, "the control character U+0000 is not allowed");
     item->quoted = reader->event.data.scalar.style != YAML_PLAIN_SCALAR_STYLE;
+    item->single_quoted = reader->event.data.scalar.style == YAML_SINGLE_QUOTED_SCALAR_STYLE;
     if (!item->quoted && syntax_is_null(text))
         item->kind = ITEM_NULL;
     else

@@ -31,9 +31,11 @@ static void write_scalar(YamlWriter *writer, const Item *item, bool key)
     const char *text = item->kind == ITEM_NULL ? "null" : item->text;
     bool quoted = item->kind == ITEM_SCALAR &&
                   (item->quoted || syntax_is_null(text) || (key && strcmp(text, "<<") == 0));
-    emit(writer, yaml_scalar_event_initialize(
-                     &writer->event, NULL, NULL, (yaml_char_t *)text, (int)strlen(text), 1, 1,
-                     quoted ? YAML_DOUBLE_QUOTED_SCALAR_STYLE : YAML_ANY_SCALAR_STYLE));
+    yaml_scalar_style_t quotes =
+        item->single_quoted ? YAML_SINGLE_QUOTED_SCALAR_STYLE : YAML_DOUBLE_QUOTED_SCALAR_STYLE;
+    emit(writer, yaml_scalar_event_initialize(&writer->event, NULL, NULL, (yaml_char_t *)text,
+                                              (int)strlen(text), 1, 1,
+                                              quoted ? quotes : YAML_ANY_SCALAR_STYLE));
 }
 
 static bool holds_only_scalars(const Item *item)

@@ -233,7 +233,8 @@ const Item **search_values(Arena *arena, const Search *search, int trial)
 static Item *lifted(Arena *arena, const Item *item, int layer)
 {
     Item *copy = item_new(arena, item->kind);
-    *copy = (Item){item->kind, item->place, item->text, item->quoted, .beneath = item->beneath};
+    *copy = (Item){item->kind,   item->place,         item->text,
+                   item->quoted, item->single_quoted, .beneath = item->beneath};
     copy->place.layer = (int)larger(item->place.layer, layer);
     for (int i = 0; i < item->count; i++) {
         if (item->kind == ITEM_MAP) {

@@ -39,7 +39,8 @@ static Item *substituted(Arena *arena, const Item *item, const Item *arguments)
     if (value)
         return substituted(arena, value, NULL);
     Item *copy = item_new(arena, item->kind);
-    *copy = (Item){item->kind, item->place, item->text, item->quoted, .beneath = item->beneath};
+    *copy = (Item){item->kind,   item->place,         item->text,
+                   item->quoted, item->single_quoted, .beneath = item->beneath};
     for (int i = 0; i < item->count; i++) {
         Item *part = substituted(arena, item->values[i], arguments);
         if (item->kind == ITEM_LIST) {

@@ -119,6 +119,7 @@ static const struct {
      "  layers: [patches: {name: p, size: 4, features: 4}, attention: {name: q, heads: 2},\n"
      "    block: {type: gate, from: [p, q], with: {f: sigmoid}}, token_pool, linear: 10]\n",
      "model.blocks.gate.arguments.f=relu"},
+    {"0", "model:\n  blocks:\n    unused:\n    - relu:\n        name: a:b\n", ""},
     {"0", "loss: mse\nmodel: {layers: [flatten, linear: 1]}\nbatch: {per_device: 4}\n",
      "parallel.devices=2"},
     {"0", "model: {type: resnet, layers: null, depth: 18, stem: small, classes: 12}\n", ""},

@@ -85,16 +85,16 @@ template <typename Function> DEVICE auto with_type(DataType type, Function funct
     VECTORIZED_VARIANTS(name, Arguments, blocks, x8_blocks)            \
     template <typename T, int W> DEVICE void name(const Arguments &a)
 
-/* Pascal never runs bf16, and has to spill registers in it unless it is left unbounded. */
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
-#define BF16_BLOCKS(blocks) 1
+/* Cards before Turing never run bf16, and spill registers in it unless it is left unbounded. */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 750
+#define BLOCKS_FOR(T, blocks) (std::is_same_v<T, Bf16> ? 1 : (blocks))
 #else
-#define BF16_BLOCKS(blocks) blocks
+#define BLOCKS_FOR(T, blocks) blocks
 #endif
 
-#define VECTORIZED_VARIANTS(name, Arguments, blocks, x8_blocks)                              \
-    VECTOR_VARIANT(name, Arguments, f32x4, float, F32_PER_VECTOR, blocks)                    \
-    VECTOR_VARIANT(name, Arguments, bf16x8, Bf16, HALVES_PER_VECTOR, BF16_BLOCKS(x8_blocks)) \
+#define VECTORIZED_VARIANTS(name, Arguments, blocks, x8_blocks)                                   \
+    VECTOR_VARIANT(name, Arguments, f32x4, float, F32_PER_VECTOR, blocks)                         \
+    VECTOR_VARIANT(name, Arguments, bf16x8, Bf16, HALVES_PER_VECTOR, BLOCKS_FOR(Bf16, x8_blocks)) \
     VECTOR_VARIANT(name, Arguments, f16x8, F16, HALVES_PER_VECTOR, x8_blocks)
 
 #define VECTOR_VARIANT(name, Arguments, suffix, T, W, blocks) \

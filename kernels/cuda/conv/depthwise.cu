@@ -179,20 +179,20 @@ DEVICE void depthwise_wgrad(const DepthwiseArguments &a)
     }
 }
 
-#define DEPTHWISE_ENTRY(kernel, suffix, size, stride)                                          \
+#define DEPTHWISE_ENTRY(kernel, suffix, T, size, stride)                                       \
     CUDA_BOUNDED_KERNEL(depthwise_##size##_##stride##_##kernel##_##suffix, DepthwiseArguments, \
-                        DEPTHWISE_BLOCKS_PER_SM(size))
+                        BLOCKS_FOR(T, DEPTHWISE_BLOCKS_PER_SM(size)))
 
 #define DEPTHWISE_DIRECTIONS(suffix, T, size, stride, fh, fw, dh, dw, wh, ww) \
-    DEPTHWISE_ENTRY(conv, suffix, size, stride)                               \
+    DEPTHWISE_ENTRY(conv, suffix, T, size, stride)                            \
     {                                                                         \
         depthwise_conv<T, size, stride, fh, fw, false>(a);                    \
     }                                                                         \
-    DEPTHWISE_ENTRY(conv_input_gradient, suffix, size, stride)                \
+    DEPTHWISE_ENTRY(conv_input_gradient, suffix, T, size, stride)             \
     {                                                                         \
         depthwise_conv<T, size, stride, dh, dw, true>(a);                     \
     }                                                                         \
-    DEPTHWISE_ENTRY(conv_weight_gradient, suffix, size, stride)               \
+    DEPTHWISE_ENTRY(conv_weight_gradient, suffix, T, size, stride)            \
     {                                                                         \
         depthwise_wgrad<T, size, stride, wh, ww>(a);                          \
     }
