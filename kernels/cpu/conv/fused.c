@@ -110,10 +110,7 @@ static Prefetch prefetch_pixels(TypedPointer pointer, const Image *image, Range 
     if (!pointer.data || end <= pixels.first)
         return (Prefetch){0};
     pointer = typed_from(pointer, pixels.first * image->channels + channels.first);
-    Prefetch prefetch =
-        prefetch_of(pointer, image->channels, end - pixels.first, channels.count, 0);
-    prefetch.to_l1 = true;
-    return prefetch;
+    return prefetch_of(pointer, image->channels, end - pixels.first, channels.count, 0);
 }
 
 void fused_plan_prefetch(FusedNorms *fused, Range in, Range out, int64_t work)

@@ -145,12 +145,9 @@ static PackedBlock band_of(PackedBlock block, int64_t first)
 
 static Prefetch prefetch_operand(Operand operand, Range rows, Range columns)
 {
-    Prefetch prefetch =
-        prefetch_of(operand_from(operand, rows.first, columns.first).pointer, operand.view.stride,
-                    operand.transposed ? columns.count : rows.count,
-                    operand.transposed ? rows.count : columns.count, 0);
-    prefetch.to_l1 = true;
-    return prefetch;
+    return prefetch_of(operand_from(operand, rows.first, columns.first).pointer,
+                       operand.view.stride, operand.transposed ? columns.count : rows.count,
+                       operand.transposed ? rows.count : columns.count, 0);
 }
 
 /* Where a band's sums stay until their last block of depth. */

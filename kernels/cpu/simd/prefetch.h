@@ -14,7 +14,6 @@ typedef struct Prefetch {
     int64_t lines_per_block;
     const struct Prefetch *then; /* may be NULL */
     int64_t lines_per_run;       /* matrix_multiply's own */
-    bool to_l1;                  /* T0 instead of T1, which gets more through when memory is busy */
 } Prefetch;
 
 static inline Prefetch prefetch_of(TypedPointer pointer, int64_t stride, int64_t rows,
@@ -43,10 +42,8 @@ INLINE void prefetch_lines(Prefetch *prefetch, int64_t lines)
         const char *row = prefetch->data + prefetch->row;
         int64_t at = prefetch->at;
         int64_t end = smaller(prefetch->width, at + bytes);
-        for (; prefetch->to_l1 && at < end; at += LINE_BYTES)
-            __builtin_prefetch(row + at);
         for (; at < end; at += LINE_BYTES)
-            __builtin_prefetch(row + at, 0, 2);
+            __builtin_prefetch(row + at);
         bytes -= at - prefetch->at;
         prefetch->at = at < prefetch->width ? at : 0;
         prefetch->row += at < prefetch->width ? 0 : prefetch->stride;
