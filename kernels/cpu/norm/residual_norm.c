@@ -1,5 +1,5 @@
-/* A bias, dropout, a residual and LayerNorm or RMSNorm, a row at a time, so that each is read from
- * memory once. */
+/* A bias, dropout, a residual and LayerNorm or RMSNorm, a few rows at a time, so that each is read
+ * from memory once. */
 #include "kernels/cpu/norm/layer_norm.h"
 #include "kernels/cpu/ops/dropout.h"
 #include "kernels/sequence.h"
@@ -31,25 +31,34 @@ static void draw_row(float *factors, const Call *call, int64_t row, Range rows)
                         drops ? token_indices[row] : 0, 0, shape_columns(call->in[0].shape));
 }
 
-static void normalize_rows(const Call *call, Range rows, float *factors)
+static void add_residual(const Call *call, int64_t row, const float *factors)
 {
     TypedPointer x = typed_of(&call->in[0]);
     const float *bias = call->in[1].data;
     TypedPointer residual = typed_of(&call->in[2]);
-    TypedPointer y = typed_of(&call->out[0]);
+    TypedPointer z = typed_of(&call->out[1]);
+    const int64_t columns = shape_columns(call->in[0].shape);
+    for (int64_t c = 0; c < columns; c += LANES) {
+        int64_t at = row * columns + c;
+        int64_t left = columns - c;
+        Vector branch = typed_load(x, at, left);
+        if (bias)
+            branch += vector_load(bias + c, left);
+        typed_store(
+            z, at, typed_load(residual, at, left) + branch * vector_load(factors + c, LANES), left);
+    }
+}
+
+static void normalize_rows(const Call *call, Range rows, float *factors)
+{
     LayerNorm norm = norm_of(call, &call->out[1], &call->out[2]);
-    for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
-        draw_row(factors, call, row, rows);
-        for (int64_t c = 0; c < norm.columns; c += LANES) {
-            int64_t at = row * norm.columns + c;
-            int64_t left = norm.columns - c;
-            Vector branch = typed_load(x, at, left);
-            if (bias)
-                branch += vector_load(bias + c, left);
-            Vector z = typed_load(residual, at, left) + branch * vector_load(factors + c, LANES);
-            typed_store(norm.x, at, z, left);
+    for (Range rest = rows; rest.count > 0;) {
+        const Range group = layer_norm_next_group(&rest, norm.columns);
+        for (int64_t row = group.first; row < rest.first; row++) {
+            draw_row(factors, call, row, rows);
+            add_residual(call, row, factors);
         }
-        layer_norm_row(typed_from(y, row * norm.columns), norm, call->in[4].data, row);
+        layer_norm_group(typed_of(&call->out[0]), &norm, call->in[4].data, group);
     }
 }
 
@@ -68,41 +77,52 @@ void CPU_KERNEL(residual_norm)(const Call *call, CpuLaunch *launch)
                    call);
 }
 
-/* The sums are of dbias, dweight and dnorm_bias. */
-static void differentiate_rows(const Call *call, Range rows, const ColumnSums sums[], void *own)
+/* `from_y` is the row's part of dz that comes through the norm, unrounded. */
+static void differentiate_residual(const Call *call, int64_t row, const float *from_y,
+                                   const float *factors, ColumnSums dbias)
 {
-    TypedPointer dy = typed_of(&call->in[0]);
-    LayerNorm norm = norm_of(call, &call->in[1], &call->in[2]);
     TypedPointer dz = typed_of(&call->in[4]);
     TypedPointer dx = typed_of(&call->out[0]);
     TypedPointer dresidual = typed_of(&call->out[2]);
-    const ColumnSums dbias = sums[0];
+    const int64_t columns = shape_columns(call->in[0].shape);
+    for (int64_t c = 0; c < columns; c += LANES) {
+        int64_t at = row * columns + c;
+        int64_t left = columns - c;
+        Vector gradient = vector_load(from_y + c, left);
+        if (dz.data)
+            gradient += typed_load(dz, at, left);
+        typed_store(dresidual, at, gradient, left);
+        gradient *= vector_load(factors + c, LANES);
+        if (dx.data)
+            typed_store(dx, at, gradient, left);
+        column_sums_add(dbias, c, gradient);
+    }
+    column_sums_end_row(dbias, row);
+}
+
+/* The sums are of dbias, dweight and dnorm_bias. */
+static void differentiate_rows(const Call *call, Range rows, const ColumnSums sums[], void *own)
+{
+    LayerNorm norm = norm_of(call, &call->in[1], &call->in[2]);
     float *factors = own;
-    float *from_y = (float *)((char *)own + factor_bytes(call)); /* a row of dz, unrounded */
-    for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
-        layer_norm_row_gradient(typed_of_floats(from_y), (LayerNormSums){sums[1], sums[2]}, norm,
-                                typed_from(dy, row * norm.columns), row);
-        draw_row(factors, call, row, rows);
-        for (int64_t c = 0; c < norm.columns; c += LANES) {
-            int64_t at = row * norm.columns + c;
-            int64_t left = norm.columns - c;
-            Vector gradient = vector_load(from_y + c, left);
-            if (dz.data)
-                gradient += typed_load(dz, at, left);
-            typed_store(dresidual, at, gradient, left);
-            gradient *= vector_load(factors + c, LANES);
-            if (dx.data)
-                typed_store(dx, at, gradient, left);
-            column_sums_add(dbias, c, gradient);
+    float *from_y = (float *)((char *)own + factor_bytes(call));
+    for (Range rest = rows; rest.count > 0;) {
+        const Range group = layer_norm_next_group(&rest, norm.columns);
+        layer_norm_group_gradient(typed_of_floats(from_y), &(LayerNormSums){sums[1], sums[2]},
+                                  &norm, typed_of(&call->in[0]), group);
+        for (int64_t i = 0; i < group.count; i++) {
+            draw_row(factors, call, group.first + i, rows);
+            differentiate_residual(call, group.first + i, from_y + i * norm.columns, factors,
+                                   sums[0]);
         }
-        column_sums_end_row(dbias, row);
     }
 }
 
 void CPU_KERNEL(residual_norm_gradient)(const Call *call, CpuLaunch *launch)
 {
     const Tensor *out = call->out;
+    int64_t own_bytes =
+        factor_bytes(call) + larger(factor_bytes(call), MAX_GROUP_FLOATS * (int64_t)sizeof(float));
     sum_columns(launch,
-                &(ColumnLoop){
-                    call, differentiate_rows, {&out[1], &out[3], &out[4]}, 2 * factor_bytes(call)});
+                &(ColumnLoop){call, differentiate_rows, {&out[1], &out[3], &out[4]}, own_bytes});
 }

@@ -3,17 +3,7 @@
 #include "kernels/cpu/simd/typed_pointer.h"
 #include "kernels/update.h"
 
-/* One register of 64-bit lanes, and as many floats. */
-#define LONG_LANES (LANES / 2)
-typedef double Doubles __attribute__((vector_size(8 * LONG_LANES)));
-typedef float Floats __attribute__((vector_size(4 * LONG_LANES), aligned(4)));
-
 #if LANES == 16
-
-INLINE Doubles widen(Floats value)
-{
-    return _mm512_cvtps_pd(value);
-}
 
 INLINE Longs round_to_integers(Floats value)
 {
@@ -26,15 +16,6 @@ INLINE Doubles integers_to_doubles(Longs value)
 }
 
 #else
-
-INLINE Doubles widen(Floats value)
-{
-    Doubles wide = {0};
-    UNROLL
-    for (int i = 0; i < LONG_LANES; i++)
-        wide[i] = value[i];
-    return wide;
-}
 
 /* To nearest even, below 2^62. There is no such instruction, so this takes 32 bits at a time:
  * adding 1.5 * 2^(52 + k) leaves the nearest multiple of 2^k in a double's lowest bits. */
@@ -62,7 +43,6 @@ INLINE Doubles integers_to_doubles(Longs value)
 enum {
     PASS_MICRO_BATCHES = 2,
     CHUNK_LONGS = CHUNK / LONG_LANES,
-    LINE_LONGS = LINE_FLOATS / LONG_LANES,
 };
 
 /* The gradients that a piece adds up, and what it has seen of them. */
@@ -122,7 +102,7 @@ INLINE double pass_over_chunk(ChunkTotal total, MicroBatches *micro_batches,
     float to_integer = micro_batches->to_integer, to_square = micro_batches->to_square;
     Vector largest = micro_batches->largest;
     Vector of_micro_batches[PASS_MICRO_BATCHES][LINE_VECTORS] = {0};
-    Doubles of_total[LINE_LONGS] = {0};
+    RowSum of_total = {0};
     for (int64_t at = 0; at < CHUNK_LONGS; at += LINE_LONGS) {
         Longs sums[LINE_LONGS] = {0};
         if (total.before || total.after)
@@ -158,18 +138,14 @@ INLINE double pass_over_chunk(ChunkTotal total, MicroBatches *micro_batches,
         for (int i = 0; i < LINE_LONGS; i++) {
             Floats value = CONVERT(Floats, integers_to_doubles(sums[i]) * total.scale);
             total.gradient[at + i] = value;
-            of_total[i] += widen(value) * widen(value);
+            of_total.part[i] += widen(value) * widen(value);
         }
     }
     micro_batches->largest = largest;
     UNROLL
     for (int micro_batch = 0; micro_batch < count; micro_batch++)
         add_squared_norms(&micro_batches->squared_norms, of_micro_batches[micro_batch]);
-    RowSum squares;
-    UNROLL
-    for (int i = 0; i < LINE_LONGS; i++)
-        memcpy(squares.lane + i * LONG_LANES, &(Doubles[]){of_total[i]}, sizeof(Doubles));
-    return row_sum_total(squares);
+    return row_sum_total(of_total);
 }
 
 static const float *chunk_of_micro_batch(float padded[CHUNK], const MicroBatches *micro_batches,
