@@ -6,7 +6,7 @@
 /* For q, k, v, their gradients, y and dy. */
 enum { MAX_PREFETCHES = 8 };
 /* The next head of a longer sequence would evict the current one from L2. */
-enum { MAX_PREFETCHED_LENGTH = 256 };
+enum { MAX_PREFETCHED_LENGTH = 512 };
 
 /* A whole group packs k and v once, and adds up dk and dv in cache. But a few groups would leave
  * threads idle. */
