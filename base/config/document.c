@@ -11,6 +11,14 @@ Item *item_new(Arena *arena, ItemKind kind)
     return item;
 }
 
+Item *item_shallow_copy(Arena *arena, const Item *item)
+{
+    Item *copy = arena_copy(arena, item, sizeof *item);
+    copy->count = 0;
+    copy->keys = copy->values = NULL;
+    return copy;
+}
+
 Item *item_scalar(Arena *arena, const char *text)
 {
     Item *item = item_new(arena, ITEM_SCALAR);

@@ -22,12 +22,15 @@ typedef struct SourcePosition {
 
 typedef enum ItemKind { ITEM_NULL, ITEM_SCALAR, ITEM_LIST, ITEM_MAP } ItemKind;
 
+/* Quotes make other readers see text. libyaml puts single ones on what it cannot leave plain, and
+ * they are kept so that a copy is written the same. */
+typedef enum QuoteStyle { QUOTES_NONE, QUOTES_SINGLE, QUOTES_DOUBLE } QuoteStyle;
+
 typedef struct Item {
     ItemKind kind;
     SourcePosition place;
     const char *text;   /* a scalar's */
-    bool quoted;        /* whether a scalar is in quotes, which makes other readers see text */
-    bool single_quoted; /* as libyaml writes what it cannot leave plain; a copy is then the same */
+    QuoteStyle quotes;  /* a scalar's */
     int count;          /* of a list's or map's values */
     struct Item **keys; /* a map's, all scalars */
     struct Item **values;
@@ -50,6 +53,8 @@ const char *document_write(Arena *arena, const Item *root);
 
 Item *item_new(Arena *arena, ItemKind kind);
 Item *item_scalar(Arena *arena, const char *text);
+/* A copy without the keys and values. */
+Item *item_shallow_copy(Arena *arena, const Item *item);
 void item_append(Arena *arena, Item *list, Item *value);
 
 /* These replace the value of a key that the map already has. */

@@ -71,11 +71,7 @@ static bool copy_item(Item **copy, YamlReader *reader, const Item *item, int dep
 {
     if (!admit(reader, item->kind, depth, err) || !admit_text(reader, item->text, err))
         return false;
-    *copy = item_new(reader->arena, item->kind);
-    (*copy)->place = item->place;
-    (*copy)->text = item->text;
-    (*copy)->quoted = item->quoted;
-    (*copy)->single_quoted = item->single_quoted;
+    *copy = item_shallow_copy(reader->arena, item);
     for (int i = 0; i < item->count; i++) {
         Item *key = NULL;
         Item *value;
@@ -106,9 +102,10 @@ static bool read_scalar(Item *item, YamlReader *reader, Error *err)
     size_t length = reader->event.data.scalar.length;
     if (strlen(text) != length)
         return refuse_here(err, reader, "the control character U+0000 is not allowed");
-    item->quoted = reader->event.data.scalar.style != YAML_PLAIN_SCALAR_STYLE;
-    item->single_quoted = reader->event.data.scalar.style == YAML_SINGLE_QUOTED_SCALAR_STYLE;
-    if (!item->quoted && syntax_is_null(text))
+    yaml_scalar_style_t style = reader->event.data.scalar.style;
+    if (style != YAML_PLAIN_SCALAR_STYLE)
+        item->quotes = style == YAML_SINGLE_QUOTED_SCALAR_STYLE ? QUOTES_SINGLE : QUOTES_DOUBLE;
+    if (!item->quotes && syntax_is_null(text))
         item->kind = ITEM_NULL;
     else
         item->text = arena_copy(reader->arena, text, length + 1);
@@ -179,7 +176,7 @@ static bool read_map(Item *map, YamlReader *reader, int depth, Error *err)
     while (advance(reader, err)) {
         if (reader->event.type == YAML_MAPPING_END_EVENT) {
             const Item *merge = item_find_key(map, "<<");
-            if (!merge || merge->quoted)
+            if (!merge || merge->quotes)
                 return true;
             Item *sources = item_find(map, "<<");
             item_remove(map, "<<");

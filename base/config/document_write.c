@@ -30,9 +30,9 @@ static void write_scalar(YamlWriter *writer, const Item *item, bool key)
 {
     const char *text = item->kind == ITEM_NULL ? "null" : item->text;
     bool quoted = item->kind == ITEM_SCALAR &&
-                  (item->quoted || syntax_is_null(text) || (key && strcmp(text, "<<") == 0));
-    yaml_scalar_style_t quotes =
-        item->single_quoted ? YAML_SINGLE_QUOTED_SCALAR_STYLE : YAML_DOUBLE_QUOTED_SCALAR_STYLE;
+                  (item->quotes || syntax_is_null(text) || (key && strcmp(text, "<<") == 0));
+    yaml_scalar_style_t quotes = item->quotes == QUOTES_SINGLE ? YAML_SINGLE_QUOTED_SCALAR_STYLE
+                                                               : YAML_DOUBLE_QUOTED_SCALAR_STYLE;
     emit(writer, yaml_scalar_event_initialize(&writer->event, NULL, NULL, (yaml_char_t *)text,
                                               (int)strlen(text), 1, 1,
                                               quoted ? quotes : YAML_ANY_SCALAR_STYLE));

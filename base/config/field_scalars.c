@@ -23,7 +23,7 @@ Item *item_word(Arena *arena, const char *word)
 {
     bool unused;
     Item *item = item_scalar(arena, word);
-    item->quoted = word_boolean(&unused, word);
+    item->quotes = word_boolean(&unused, word) ? QUOTES_DOUBLE : QUOTES_NONE;
     return item;
 }
 

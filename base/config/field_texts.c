@@ -15,7 +15,7 @@ static Item *write_text(const void *member, const Field *field, Arena *arena)
 {
     (void)field;
     Item *item = item_scalar(arena, *(const char *const *)member);
-    item->quoted = true;
+    item->quotes = QUOTES_DOUBLE;
     return item;
 }
 

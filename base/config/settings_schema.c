@@ -36,7 +36,7 @@ static json_t *json_of(const Item *item, const Field *field)
     if (item->kind == ITEM_NULL)
         return json_null();
     if (item->kind == ITEM_SCALAR)
-        return item->quoted || field_is_word(field, item) || field->type == &field_choice
+        return item->quotes || field_is_word(field, item) || field->type == &field_choice
                    ? json_string(item->text)
                    : schema_plain_value(item->text);
     json_t *json = item->kind == ITEM_LIST ? json_array() : json_object();

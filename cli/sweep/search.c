@@ -232,9 +232,7 @@ const Item **search_values(Arena *arena, const Search *search, int trial)
 /* A copy that is in `layer` or above. */
 static Item *lifted(Arena *arena, const Item *item, int layer)
 {
-    Item *copy = item_new(arena, item->kind);
-    *copy = (Item){item->kind,   item->place,         item->text,
-                   item->quoted, item->single_quoted, .beneath = item->beneath};
+    Item *copy = item_shallow_copy(arena, item);
     copy->place.layer = (int)larger(item->place.layer, layer);
     for (int i = 0; i < item->count; i++) {
         if (item->kind == ITEM_MAP) {

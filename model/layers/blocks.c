@@ -38,9 +38,7 @@ static Item *substituted(Arena *arena, const Item *item, const Item *arguments)
     const Item *value = argument_name(item) ? item_find(arguments, argument_name(item)) : NULL;
     if (value)
         return substituted(arena, value, NULL);
-    Item *copy = item_new(arena, item->kind);
-    *copy = (Item){item->kind,   item->place,         item->text,
-                   item->quoted, item->single_quoted, .beneath = item->beneath};
+    Item *copy = item_shallow_copy(arena, item);
     for (int i = 0; i < item->count; i++) {
         Item *part = substituted(arena, item->values[i], arguments);
         if (item->kind == ITEM_LIST) {
