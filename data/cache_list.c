@@ -17,7 +17,7 @@ static const struct {
     const char *contents;
 } kinds[] = {
     {"images", "decoded images"},    {"pack", "a table's images"}, {"tokens", "tokens"},
-    {"tokenizer.json", "tokenizer"}, {"split", "held-out text"},
+    {"tokenizer.json", "tokenizer"}, {"split", "held-out text"},   {"copies", "hashes of images"},
 };
 
 /* Of the files that make up a cache. The lock is last. */

@@ -39,6 +39,8 @@ typedef struct Normalize {
 
 typedef enum OnError { ON_ERROR_STOP, ON_ERROR_REPLACE } OnError;
 
+typedef enum Copies { COPIES_TOGETHER, COPIES_ANYWHERE } Copies;
+
 typedef enum TextSplit { TEXT_BY_LINES, TEXT_AS_STREAM } TextSplit;
 
 typedef enum TokenType {
@@ -107,6 +109,7 @@ typedef struct DataSettings {
     ChatFormat chat_format;
     Choice token_type; /* of token files */
     int64_t split_seed;
+    Choice copies;
     bool shuffle;
     Variants augment;
     Normalize normalize;
@@ -128,6 +131,11 @@ bool data_has_answers(const DataSettings *settings);
 static inline bool data_holds_out(const DataSettings *settings)
 {
     return settings->valid.percent > 0 || settings->folds > 0;
+}
+
+static inline bool data_joins_copies(const DataSettings *settings)
+{
+    return data_holds_out(settings) && settings->copies == COPIES_TOGETHER;
 }
 
 /* Read-only once open, so any number of threads may share it. */

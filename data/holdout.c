@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 static int rising(const void *first, const void *second)
 {
@@ -101,18 +102,18 @@ static bool choose_groups(bool *is_held, int64_t *held, Groups groups, const Hol
     return true;
 }
 
-static bool choose(bool *is_held, int64_t *held, int32_t *scratch, const Holdout *holdout,
-                   const DataRequest *request, Error *err)
+/* Sets `groups` to what it has kept whole. They may lie in `scratch`. */
+static bool choose(bool *is_held, int64_t *held, Groups *groups, int32_t *scratch,
+                   const Holdout *holdout, const DataRequest *request, Error *err)
 {
     const Samples *samples = holdout->samples;
     FolderSplit split = {0};
     Groups folders = {scratch, 0};
     if (samples->source->path_in_class && !holdout_folders(is_held, &folders, &split, holdout, err))
         return false;
-    if (holdout->folds || samples->groups) {
-        Groups groups = split.held ? folders : (Groups){samples->groups, samples->group_count};
-        return choose_groups(is_held, held, groups, holdout, request, err);
-    }
+    *groups = split.held ? folders : samples->groups;
+    if (holdout->folds || samples->groups.of_sample)
+        return choose_groups(is_held, held, *groups, holdout, request, err);
     *held = split.held;
     if (split.held) {
         note_folders(&split, holdout, request);
@@ -128,14 +129,51 @@ static bool choose(bool *is_held, int64_t *held, int32_t *scratch, const Holdout
     return true;
 }
 
+typedef struct Mending {
+    bool *is_held;
+    Groups groups;
+    const Holdout *holdout;
+} Mending;
+
+static bool mend(void *subject, Error *err)
+{
+    const Mending *job = subject;
+    const uint64_t *keys = job->holdout->samples->keys;
+    return !keys || holdout_join_copies(job->is_held, job->groups, keys, job->holdout, err);
+}
+
+/* `is_held` has room for a second set of marks. */
+static bool join_copies(bool *is_held, int64_t *held, Groups groups, const Holdout *holdout,
+                        const DataRequest *request, Error *err)
+{
+    int64_t count = holdout->samples->count;
+    const bool *was_held = memcpy(is_held + count, is_held, count);
+    if (!host_shared_compute(is_held, count, request->host_shared, mend,
+                             &(Mending){is_held, groups, holdout}, err))
+        return false;
+    int64_t moved = 0;
+    for (int64_t i = 0; i < count; i++) {
+        moved += is_held[i] != was_held[i];
+        *held += is_held[i] - was_held[i];
+    }
+    if (moved)
+        notes_add(request->notes, "split",
+                  "%s then changed sides to keep copies together, which leaves validation %.3g%%",
+                  counted(moved, "sample").text, 100.0 * (double)*held / (double)count);
+    return true;
+}
+
 bool holdout_choose(int32_t *order, int64_t *held, const Holdout *holdout,
                     const DataRequest *request, Error *err)
 {
     int64_t count = holdout->samples->count;
-    bool *is_held = calloc(count, sizeof *is_held);
+    bool *is_held = calloc(2 * count, sizeof *is_held);
     if (!is_held)
         return fail_memory(err, "no memory to split %" PRId64 " samples", count);
-    bool chosen = choose(is_held, held, order, holdout, request, err);
+    Groups groups;
+    bool chosen = choose(is_held, held, &groups, order, holdout, request, err);
+    if (chosen && *held)
+        chosen = join_copies(is_held, held, groups, holdout, request, err);
     if (chosen) {
         int64_t next[] = {0, count - *held};
         for (int32_t i = 0; i < count; i++)

@@ -13,7 +13,8 @@ typedef struct Holdout {
 
 /* Fills `order` with every sample's index: first those kept, then the `*held` that are held out,
  * both rising. Subfolders go whole where they can. Otherwise a class gives its share, rounded up or
- * down, but never its last sample; samples without a target are all kept. Notes which it was. */
+ * down, but never its last sample; samples without a target are all kept. Samples with equal `keys`
+ * are then brought to one side. Notes what was done. */
 bool holdout_choose(int32_t *order, int64_t *held, const Holdout *holdout,
                     const DataRequest *request, Error *err);
 
@@ -28,12 +29,6 @@ typedef struct FolderSplit {
     int64_t held; /* images; 0 if no depth has enough folders */
 } FolderSplit;
 
-/* Samples that stay on one side of a split. */
-typedef struct Groups {
-    int32_t *of_sample; /* NULL where each sample is alone */
-    int64_t count;
-} Groups;
-
 /* Finds the outermost folders that come near the percentage, and marks their images. Training keeps
  * some of every class. If it finds any, all such folders become `groups`, which has room. */
 bool holdout_folders(bool *is_held, Groups *groups, FolderSplit *split, const Holdout *holdout,
@@ -41,3 +36,7 @@ bool holdout_folders(bool *is_held, Groups *groups, FolderSplit *split, const Ho
 
 /* Marks the fold, or else the percentage, of whole groups with each class in proportion. */
 bool holdout_groups(bool *is_held, Groups groups, const Holdout *holdout, Error *err);
+
+/* Mends a split of `groups`, so that samples with equal keys are on one side. */
+bool holdout_join_copies(bool *is_held, Groups groups, const uint64_t *keys, const Holdout *holdout,
+                         Error *err);

@@ -45,13 +45,14 @@ bool data_has_answers(const DataSettings *settings)
 }
 
 /* In the order of Resize, Interpolation, OnError, TableHeader, TableQuoting, DecimalMark,
- * TextSplit and TokenType. */
+ * Copies, TextSplit and TokenType. */
 static const char *const resizes[] = {"crop", "pad", "stretch", "crop_floor", NULL};
 static const char *const interpolations[] = {"bilinear", "bicubic", NULL};
 static const char *const error_policies[] = {"stop", "replace", NULL};
 static const char *const headers[] = {"auto", "present", "absent", NULL};
 static const char *const quotings[] = {"auto", "csv", "none", NULL};
 static const char *const decimal_marks[] = {"auto", "point", "comma", NULL};
+static const char *const copy_policies[] = {"together", "anywhere", NULL};
 static const char *const text_splits[] = {"lines", "stream", NULL};
 static const char *const token_types[] = {"auto",   "uint8", "uint16", "int32",
                                           "uint32", "int64", "uint64", NULL};
@@ -369,6 +370,11 @@ static const Field data_fields[] = {
      .help = "Chooses the samples, subfolders, lines or records that a percentage as `valid` "
              "holds out, and the tokens that evaluation masks. It is apart from `seed`, "
              "so that runs with different seeds are evaluated on the same samples."},
+    /* The data's fingerprint covers the split. */
+    {FIELD(DataSettings, copies), .result_neutral = true, .default_text = "together",
+     .choices = copy_policies, .only = ARRAY_FILE_SOURCES(WORD) "table",
+     .help = "Whether identical arrays or image files stay on one side of a percentage or a fold. "
+             "With `anywhere` they are not looked for, so validation may score too well."},
     {FIELD(DataSettings, shuffle), .default_text = "true",
      .help = "Whether each epoch takes the training set in a new order, or all take it as stored."},
     {FIELD(DataSettings, augment), .default_text = "[]", .variants = augment_sections,
@@ -391,7 +397,7 @@ static const char *unmet_need(const void *settings, const Field *field)
     if (!data_is_table(settings))
         return NULL;
     const char *image_keys = "root size channels bit_depth resize crop_fraction interpolation "
-                             "on_error augment normalize";
+                             "on_error copies augment normalize";
     if (!columns->image && words_include(image_keys, field->key))
         return "data.columns.image";
     if (data_has_answers(settings))

@@ -89,15 +89,16 @@ static bool check_folds(const DataSettings *settings, Error *err)
 
 static bool refuse_holdout(const DataSettings *settings, const Samples *samples, Error *err)
 {
-    ShortText units = samples->groups ? counted(samples->group_count, "group")
-                                      : short_text("%" PRId64 " samples", samples->count);
+    ShortText units = samples->groups.of_sample ? counted(samples->groups.count, "group")
+                                                : short_text("%" PRId64 " samples", samples->count);
     if (settings->folds)
         return settings_refuse(err, &settings->origin, "folds",
-                               "%s are too few for %" PRId64 " folds; use fewer folds", units.text,
-                               settings->folds);
+                               "%s are too few for %" PRId64
+                               " folds, with any copies together; use fewer folds",
+                               units.text, settings->folds);
     return settings_refuse(err, &settings->origin, "valid",
                            "%g%% of %s holds out none, as training keeps at least one of each "
-                           "class; raise the percentage or add samples",
+                           "class, and any copies of it; raise the percentage or add samples",
                            settings->valid.percent, units.text);
 }
 
@@ -118,6 +119,8 @@ static bool hold_out(Dataset *dataset, const DataRequest *request, Error *err)
                        (int)settings->fold};
     if (!holdout_choose(order, &held, &holdout, request, err))
         return false;
+    free(samples->keys);
+    samples->keys = NULL;
     if (held == 0 || held == samples->count)
         return refuse_holdout(settings, samples, err);
     dataset->info.samples[SPLIT_TRAIN] = samples->count - held;
@@ -206,7 +209,8 @@ bool splits_open(Dataset *dataset, const DataRequest *request, Error *err)
         bool opens = split_has_files(files) && data_request_opens(request, split);
         if (opens && !open_split(dataset, &args, err))
             return false;
-        bool may_be_copies = dataset->source->decodes_images && !request->evaluating;
+        bool is_joined = split == SPLIT_VALID && data_joins_copies(settings);
+        bool may_be_copies = dataset->source->decodes_images && !request->evaluating && !is_joined;
         if (may_be_copies && !image_copies_report(dataset, split, request, err))
             return false;
     }

@@ -105,9 +105,9 @@ bool manifest_read(Manifest *manifest, Arena *arena, const char *path, Error *er
     json_auto_t *json = NULL;
     if (!folder_load_json(&json, path, FILE_SWEEP, err))
         return false;
-    json_int_t format = json_integer_at(json, "format");
-    bool taken = format == SWEEP_FORMAT && take_manifest(manifest, arena, json);
-    if (!format_check_version(path, format, SWEEP_FORMAT, err))
+    manifest->format = json_integer_at(json, "format");
+    bool taken = manifest->format > 0 && take_manifest(manifest, arena, json);
+    if (!format_check_version(path, manifest->format, SWEEP_FORMAT, err))
         return false;
     return taken || refuse(err, "%s is damaged; restore it, or sweep into a new folder",
                            folder_file(arena, path, FILE_SWEEP));

@@ -6,7 +6,8 @@
 #include "cli/commands/command.h"
 #include "cli/run/folder.h"
 
-enum { SWEEP_FORMAT = 1 };
+/* Format 1 has the same files, but began before data.copies. */
+enum { SWEEP_FORMAT = 2 };
 
 #define FILE_RESULTS "results.csv"
 #define FILE_BEST_RECIPE "best.yaml"
@@ -22,6 +23,7 @@ typedef struct Entry {
 } Entry;
 
 typedef struct Manifest {
+    int64_t format; /* of one that was read */
     const char *path;
     Folder folder;         /* held from manifest_establish on, and `path` is then its own */
     const char *directory; /* where the command was first given */

@@ -83,7 +83,11 @@ static bool place_trial(Job *job, Ordinals *stated, const Checker *checker, int 
             return false;
     }
     job->planning = checker->search->is_planning;
-    return job_place(job, document, err);
+    if (!job_place(job, document, err))
+        return false;
+    if (checker->held.format == 1) /* it keeps the split that it began with */
+        job->recipe.data.copies = COPIES_ANYWHERE;
+    return true;
 }
 
 static void drop_result_neutral(Item *map, const Section *section)

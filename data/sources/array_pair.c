@@ -138,7 +138,7 @@ static bool prepare_inputs(Samples *samples, const OpenArgs *args, Error *err)
         return false;
     inputs->policy = resize_policy_of(args->settings, stored);
     inputs->policy.bit_depth = FULL_BIT_DEPTH;
-    if (!samples_scan(samples, args->request.host_shared, err))
+    if (!samples_scan(samples, args, err))
         return false;
     if (args->train && args->train->count == samples->count &&
         args->train->stats.fingerprint == samples->stats.fingerprint)

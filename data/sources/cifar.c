@@ -274,7 +274,7 @@ static bool open_cifar(Samples *samples, const OpenArgs *args, Error *err)
     if (!open_batches(cifar, &samples->arena, args, err) || !read_labels(samples, cifar, err) ||
         !(args->train || read_class_names(samples, cifar, err)))
         return settings_fail(err, &source->origin, NULL);
-    return samples_scan(samples, args->request.host_shared, err);
+    return samples_scan(samples, args, err);
 }
 
 static bool load_cifar(void *sample, const Samples *samples, LoadArgs args, Error *err)

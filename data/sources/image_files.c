@@ -191,6 +191,8 @@ bool image_files_open(Samples *samples, const OpenArgs *args, bool is_wide, Erro
                              add_contents, samples, err) ||
         !choose_shape(samples, args, is_wide, err))
         return file_ref_fail(err, samples->inputs_from);
+    if (samples_need_keys(args) && !image_files_find_keys(samples, args, err))
+        return file_ref_fail(err, samples->inputs_from);
     files->policy = resize_policy_of(args->settings, samples->shape);
     files->policy.bit_depth = samples->bit_depth;
     return !args->settings->cache.text || open_cache(samples, files, args, err);

@@ -19,6 +19,9 @@ bool image_files_check_settings(const DataSettings *settings, Error *err);
  * get 16 bits if `is_wide`, or if some evenly spaced files show a need. */
 bool image_files_open(Samples *samples, const OpenArgs *args, bool is_wide, Error *err);
 
+/* Sets the samples' `keys`, which are equal for files with the same bytes. */
+bool image_files_find_keys(Samples *samples, const OpenArgs *args, Error *err);
+
 /* The members of a Source. */
 bool image_files_load(void *sample, const Samples *samples, LoadArgs args, Error *err);
 DataFile image_files_file_of(Arena *arena, const Samples *samples, int64_t index);

@@ -117,6 +117,8 @@ static bool scan_samples(InputStats *stats, void *sample, const Samples *samples
         if (!is_sound && !sample_check_finite(sample, shape, args.index, err))
             return false;
         stats->fingerprint = XXH3_64bits_withSeed(sample, bytes, stats->fingerprint);
+        if (samples->keys)
+            samples->keys[args.index] = XXH3_64bits(sample, bytes);
     }
     range.magnitude /= (double)samples->count * (double)shape_elements(shape);
     if (shape.type != TYPE_U8)
@@ -136,10 +138,19 @@ static bool compute_stats(void *subject, Error *err)
     return scanned || file_ref_fail(err, samples->inputs_from);
 }
 
-bool samples_scan(Samples *samples, const HostShared *host_shared, Error *err)
+bool samples_need_keys(const OpenArgs *args)
 {
-    return host_shared_compute(&samples->stats, sizeof samples->stats, host_shared, compute_stats,
-                               samples, err);
+    const HostShared *host_shared = args->request.host_shared;
+    return args->split == SPLIT_TRAIN && data_joins_copies(args->settings) &&
+           (!host_shared || host_shared->works);
+}
+
+bool samples_scan(Samples *samples, const OpenArgs *args, Error *err)
+{
+    if (samples_need_keys(args) && !(samples->keys = calloc(samples->count, sizeof(uint64_t))))
+        return fail_memory(err, "no memory to compare %" PRId64 " samples", samples->count);
+    return host_shared_compute(&samples->stats, sizeof samples->stats, args->request.host_shared,
+                               compute_stats, samples, err);
 }
 
 void samples_close(Samples *samples)
@@ -148,7 +159,8 @@ void samples_close(Samples *samples)
         samples->source->close(samples->state);
     free(samples->labels);
     free(samples->values);
-    free(samples->groups);
+    free(samples->groups.of_sample);
+    free(samples->keys);
     if (samples->rows)
         rows_release(samples->rows);
     arena_free(&samples->arena);

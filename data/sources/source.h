@@ -41,6 +41,12 @@ typedef struct InputStats {
     ValueRange range;
 } InputStats;
 
+/* Samples that stay on one side of a split. */
+typedef struct Groups {
+    int32_t *of_sample; /* NULL where each sample is alone */
+    int64_t count;
+} Groups;
+
 /* The arrays of one split, in the order in which they are stored. */
 typedef struct Samples {
     const Source *source;
@@ -52,8 +58,10 @@ typedef struct Samples {
     float *values;                  /* from malloc; in regression, [count, value_count] */
     int64_t classes;                /* 0 where only the labels tell */
     const char *const *class_names; /* may be NULL */
-    int32_t *groups;                /* from malloc, or NULL; each below group_count */
-    int64_t group_count;
+    Groups groups;                  /* from malloc */
+    /* From malloc: hashes that identical samples share, until the split is drawn. Only the process
+     * that does the host's work has them, and only if samples_need_keys. */
+    uint64_t *keys;
     struct RowIndex *rows; /* of a table: where each sample is */
     const char
         *features; /* of a table: how its columns become the input; see data/table/features.h */
@@ -178,8 +186,11 @@ bool samples_reserve(Samples *samples, int64_t count, Error *err);
 
 /* For a source that needs no workspace: refuses values that are not finite, and takes the
  * range and fingerprint of samples as they are loaded, so that how they are stored has no effect.
- */
-bool samples_scan(Samples *samples, const HostShared *host_shared, Error *err);
+ * Also takes any keys. */
+bool samples_scan(Samples *samples, const OpenArgs *args, Error *err);
+
+/* Whether these are to be split with their copies together, and this process is to find them. */
+bool samples_need_keys(const OpenArgs *args);
 
 /* `index` is for the message. */
 bool sample_check_finite(const void *sample, Shape shape, int64_t index, Error *err);

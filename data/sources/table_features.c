@@ -103,18 +103,17 @@ static bool choose_columns(FeatureTable *table, Notes *notes, Error *err)
     return true;
 }
 
-/* Copies of a row, as oversampling makes, must not be on both sides of a split. Where few rows
- * differ, as with two columns of categories, equal ones are no copies. */
+/* Copies of a row, as oversampling makes, must not be on both sides of a split. */
 static bool join_equal_rows(Samples *samples, Error *err)
 {
-    enum { MANY_DISTINCT_ROWS = 50 };
     const FeatureTable *table = samples->state;
     uint64_t *keys = calloc(samples->count, sizeof *keys);
     if (!keys)
         return fail_memory(err, "no memory to compare %" PRId64 " rows", samples->count);
     for (int i = 0; i < table->features.count; i++)
         feature_column_hash(keys, &table->columns[i]);
-    bool is_joined = groups_join(samples, keys, MANY_DISTINCT_ROWS, err);
+    bool is_joined =
+        groups_join(&samples->groups, (Keys){keys, samples->count}, MANY_DISTINCT_ROWS, err);
     free(keys);
     return is_joined;
 }

@@ -49,46 +49,45 @@ static int32_t find_root(int32_t *parents, int32_t group)
 }
 
 /* By union-find over the groups so far. */
-static bool join_to_firsts(Samples *samples, const uint64_t *keys, const PairTable *firsts,
-                           Error *err)
+static bool join_to_firsts(Groups *joined, Keys keys, const PairTable *firsts, Error *err)
 {
-    int32_t *parents = calloc(samples->count, sizeof *parents);
-    if (parents && !samples->groups) {
-        samples->groups = calloc(samples->count, sizeof *samples->groups);
-        samples->group_count = samples->count;
-        for (int32_t i = 0; samples->groups && i < samples->count; i++)
-            samples->groups[i] = i;
+    int32_t *parents = calloc(keys.count, sizeof *parents);
+    if (parents && !joined->of_sample) {
+        joined->of_sample = calloc(keys.count, sizeof *joined->of_sample);
+        joined->count = keys.count;
+        for (int32_t i = 0; joined->of_sample && i < keys.count; i++)
+            joined->of_sample[i] = i;
     }
-    if (!parents || !samples->groups) {
+    if (!parents || !joined->of_sample) {
         free(parents);
-        return fail_memory(err, "no memory to group %" PRId64 " rows", samples->count);
+        return fail_memory(err, "no memory to group %" PRId64 " rows", keys.count);
     }
-    int32_t *groups = samples->groups;
-    for (int32_t group = 0; group < samples->group_count; group++)
+    int32_t *groups = joined->of_sample;
+    for (int32_t group = 0; group < joined->count; group++)
         parents[group] = group;
-    for (int64_t i = 0; i < samples->count; i++) {
+    for (int64_t i = 0; i < keys.count; i++) {
         int32_t a = find_root(parents, groups[i]);
-        int32_t b = find_root(parents, groups[first_with(firsts, keys[i])]);
+        int32_t b = find_root(parents, groups[first_with(firsts, keys.values[i])]);
         parents[larger(a, b)] = (int32_t)smaller(a, b);
     }
     /* Numbers the trees. A parent comes before its child, and so has its number already. */
     int32_t count = 0;
-    for (int32_t group = 0; group < samples->group_count; group++)
+    for (int32_t group = 0; group < joined->count; group++)
         parents[group] = parents[group] == group ? count++ : parents[parents[group]];
-    for (int64_t i = 0; i < samples->count; i++)
+    for (int64_t i = 0; i < keys.count; i++)
         groups[i] = parents[groups[i]];
-    samples->group_count = count;
+    joined->count = count;
     free(parents);
     return true;
 }
 
-bool groups_join(Samples *samples, const uint64_t *keys, int64_t least_distinct, Error *err)
+bool groups_join(Groups *groups, Keys keys, int64_t least_distinct, Error *err)
 {
     PairTable firsts = {0};
-    bool is_joined = index_keys(&firsts, (Keys){keys, samples->count}, err);
+    bool is_joined = index_keys(&firsts, keys, err);
     int64_t distinct = (int64_t)firsts.count;
-    if (is_joined && distinct < samples->count && distinct >= least_distinct)
-        is_joined = join_to_firsts(samples, keys, &firsts, err);
+    if (is_joined && distinct < keys.count && distinct >= least_distinct)
+        is_joined = join_to_firsts(groups, keys, &firsts, err);
     free(firsts.slots);
     return is_joined;
 }

@@ -191,11 +191,13 @@ static bool run_pass(RowPass *pass, Error *err)
 static bool join_groups(Samples *samples, Error *err)
 {
     const RowIndex *index = samples->rows;
-    if (index->group_keys && !groups_join(samples, index->group_keys, 1, err))
+    if (index->group_keys &&
+        !groups_join(&samples->groups, (Keys){index->group_keys, samples->count}, 1, err))
         return false;
     /* A stock phrase in many patients' notes would make one group of them all. */
     bool joins_inputs = index->input_keys && (!index->group || index->settings->columns.image);
-    return !joins_inputs || groups_join(samples, index->input_keys, 1, err);
+    return !joins_inputs ||
+           groups_join(&samples->groups, (Keys){index->input_keys, samples->count}, 1, err);
 }
 
 static bool check_untrained(const Samples *samples, const Samples *train,

@@ -102,6 +102,15 @@ static bool check_columns(const Job *job, Error *err)
                            "this key is required; name the column of classes or numbers");
 }
 
+/* A run keeps the split that it began with. If its recipe lacks the key, copies went anywhere. */
+static void recall_copies(Job *job)
+{
+    DataSettings *data = &job->recipe.data;
+    const DataSettings *run = job->saved_recipe ? &job->saved_recipe->data : data;
+    if ((job->saved_recipe || job->repeats_run) && !settings_given(&data->origin, "copies"))
+        data->copies = settings_given(&run->origin, "copies") ? run->copies : COPIES_ANYWHERE;
+}
+
 bool job_place(Job *job, const Item *document, Error *err)
 {
     Recipe *recipe = &job->recipe;
@@ -110,6 +119,7 @@ bool job_place(Job *job, const Item *document, Error *err)
     if (!recipe_read(recipe, document, &job->arena, err))
         return false;
     job->task = tasks[recipe->task];
+    recall_copies(job);
     if (!check_columns(job, err) || !job_input(job)->check_source(recipe, &job->arena, err))
         return false;
     if (!job->saved_recipe && !job->repeats_run &&
