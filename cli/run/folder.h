@@ -24,6 +24,7 @@ enum { FOLDER_FORMAT = 2 };
 #define FILE_CHECKPOINTED ".checkpointed" /* says that there has been a checkpoint */
 #define FILE_LOCK ".lock"
 #define FILE_SWEEP "sweep.json" /* marks a sweep's folder, which holds runs */
+#define FOLDER_STATE "state"    /* in a sweep's folder; has the recipes of its trials */
 #define FILE_ONNX "model.onnx"  /* marks an export's */
 
 #define ONNX_IS_OUTPUT "ONNX is for other runtimes, so name the run that it was exported from"

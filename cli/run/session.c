@@ -42,6 +42,8 @@ bool session_place(Job *job, const char *recipe, const Arguments *arguments, Pro
     Item *sweep;
     const char *folder = dirname(arena_format(&job->arena, "%s", recipe));
     job->repeats_run = glob_matches("?(*/)" FILE_RECIPE, recipe) && folder_holds_run(folder);
+    job->in_sweep = glob_matches("?(*/)" FOLDER_STATE, folder) &&
+                    folder_has(dirname(arena_format(&job->arena, "%s", folder)), FILE_SWEEP);
     job->group = group;
     job->source_fingerprint = source_fingerprint;
     job->abandon = abandon;

@@ -11,7 +11,6 @@
 #include <unistd.h>
 
 #define FOLDER_LOGS "logs"
-#define FOLDER_STATE "state"
 
 enum { MOST_RUNGS = 64 };
 

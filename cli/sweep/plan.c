@@ -83,6 +83,7 @@ static bool place_trial(Job *job, Ordinals *stated, const Checker *checker, int 
             return false;
     }
     job->planning = checker->search->is_planning;
+    job->in_sweep = checker->held.count > 0;
     if (!job_place(job, document, err))
         return false;
     if (checker->held.format == 1) /* it keeps the split that it began with */

@@ -122,8 +122,7 @@ bool job_place(Job *job, const Item *document, Error *err)
     recall_copies(job);
     if (!check_columns(job, err) || !job_input(job)->check_source(recipe, &job->arena, err))
         return false;
-    if (!job->saved_recipe && !job->repeats_run &&
-        !task_check_data_keys(job->task, &recipe->data, &job->arena, err))
+    if (!job_was_accepted(job) && !task_check_data_keys(job->task, &recipe->data, &job->arena, err))
         return false;
     job->batch_grows_with_devices = recipe->batch.per_device;
     job->micro_is_default = !recipe->batch.micro && !recipe->batch.per_device;
@@ -288,8 +287,9 @@ static bool open_data(Job *job, Error *err)
         job->report_work,
         .evaluating = job->evaluating,
         .features = job->evaluating ? job->evaluating->features : NULL,
-        .has_run = job->saved_recipe != NULL,
-        .task_is_inferred = !settings_given(&job->recipe.origin, "task") && !job->saved_recipe,
+        .has_run = job->saved_recipe || job->in_sweep,
+        .task_is_inferred =
+            !settings_given(&job->recipe.origin, "task") && !job->saved_recipe && !job->in_sweep,
     };
     const InputSetup *input = job_input(job);
     if (!input->before_data(&request, job, err))

@@ -62,6 +62,7 @@ typedef struct Job {
     bool is_pretrained;            /* it evaluates or predicts with model.weights, and has no run */
     bool has_sweep;                /* its recipe has that section, which it leaves aside */
     bool repeats_run; /* its recipe is a run folder's, which no stricter check may lock away */
+    bool in_sweep;    /* likewise a trial's, of a sweep that has its folder */
     bool tracing;     /* keeps a timeline of the steps */
     bool profiling;   /* times each call of a step */
     const char *source_fingerprint;        /* Lockstep's own, which all ranks must share */
@@ -93,6 +94,12 @@ typedef struct Job {
     int64_t log_every;
     int64_t pause_step; /* after which to save, validate and stop; the schedule is not shortened */
 } Job;
+
+/* Whether its recipe was accepted before, perhaps by an earlier release. */
+static inline bool job_was_accepted(const Job *job)
+{
+    return job->saved_recipe || job->repeats_run || job->in_sweep;
+}
 
 /* Reads the settings and chooses the devices, which takes no time. `job` starts zeroed, and
  * `document` lives in its arena. */

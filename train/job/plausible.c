@@ -163,8 +163,7 @@ bool plausible_check(Job *job, Error *err)
 {
     if (check_all(job, err))
         return true;
-    bool has_run = job->saved_recipe || job->repeats_run;
-    if (has_run)
+    if (job_was_accepted(job))
         warnings_add(&job->warnings, "%s", err->message);
-    return has_run;
+    return job_was_accepted(job);
 }
