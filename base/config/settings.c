@@ -163,8 +163,7 @@ static const Item *spell_out(const Section *section, const Item *item, Arena *ar
     return map;
 }
 
-/* Reads just what decides which keys apply. NULL if nothing does, or it cannot be read. */
-static const void *read_choices(Arena *arena, const Section *section, const Item *map)
+const void *settings_read_choices(Arena *arena, const Section *section, const Item *map)
 {
     Error ignored;
     if (!section->field_count || !section->fields->choices)
@@ -176,14 +175,14 @@ static const void *read_choices(Arena *arena, const Section *section, const Item
     if (!read_field(settings, section, section->fields, true, arena, &ignored))
         return NULL;
     for (int i = 1; section->unmet_need && i < section->field_count; i++)
-        if (section->fields[i].type == &field_section)
+        if (section->fields[i].type == &field_section || section->fields[i].type == &field_integer)
             read_field(settings, section, &section->fields[i], false, arena, &ignored);
     return settings;
 }
 
 const char *const *section_keys(Arena *arena, const Section *section, const Item *map)
 {
-    const void *settings = read_choices(arena, section, map);
+    const void *settings = settings_read_choices(arena, section, map);
     const char **names = ARENA_NEW(arena, const char *, section->field_count + 1);
     for (int i = 0, count = 0; i < section->field_count; i++) {
         const Field *field = &section->fields[i];

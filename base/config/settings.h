@@ -154,6 +154,9 @@ struct Section {
     /* Optional. Refines `only` by the fields before this one: gives what the field would need in
      * order to apply, or NULL if it does. */
     const char *(*unmet_need)(const void *settings, const Field *field);
+    /* Optional. Given what `map` states, the keys of nested sections that are not worth suggesting,
+     * between spaces: "data.mask_rate". */
+    const char *(*unsuited_keys)(Arena *arena, const Item *map);
 };
 
 // clang-format off
@@ -175,6 +178,10 @@ struct Section {
 /* Fills `settings` from a map. A null value means that the key was not given. */
 bool settings_read(void *settings, const Section *section, const Item *item, const char *path,
                    Arena *arena, Error *err);
+
+/* Reads just what decides which keys apply, from a map that may have faults or be NULL. Gives NULL
+ * if nothing decides that, or it cannot be read. */
+const void *settings_read_choices(Arena *arena, const Section *section, const Item *map);
 
 /* Every value as the struct holds it now, so that reading the result gives the same struct. */
 Item *settings_write(const void *settings, const Section *section, Arena *arena);

@@ -10,11 +10,25 @@ typedef struct KeyScope {
     const Item *map; /* what the recipe states of it; may be NULL */
     const char *path;
     Arena *arena;
+    const char *unsuited; /* see Section.unsuited_keys */
 } KeyScope;
 
-static const Section *nested_section(const Field *field)
+/* The list ends with NULL. */
+static const char *const *offered_keys(KeyScope scope)
 {
-    return field->type == &field_section ? field->section : NULL;
+    const char *const *all = section_keys(scope.arena, scope.section, scope.map);
+    const char **names = ARENA_NEW(scope.arena, const char *, scope.section->field_count + 1);
+    for (int count = 0; *all; all++)
+        if (!words_include(scope.unsuited, key_path(scope.arena, scope.path, *all)))
+            names[count++] = *all;
+    return names;
+}
+
+static KeyScope scope_within(KeyScope scope, const Field *field)
+{
+    return (KeyScope){field->type == &field_section ? field->section : NULL,
+                      item_find(scope.map, field->key),
+                      key_path(scope.arena, scope.path, field->key), scope.arena, scope.unsuited};
 }
 
 static bool has_name(const char *const *names, const char *name)
@@ -32,7 +46,7 @@ static bool is_meant(const char *nearest, const char *key, bool exact)
 /* The path of the first key in or under the section that is `key`, or, unless `exact`, near it. */
 static const char *search(KeyScope scope, const char *key, bool exact)
 {
-    const char *const *names = section_keys(scope.arena, scope.section, scope.map);
+    const char *const *names = offered_keys(scope);
     for (int i = 0; i < scope.section->field_count; i++) {
         const Field *field = &scope.section->fields[i];
         if (words_include(field->known_as, key) && has_name(names, field->key))
@@ -42,8 +56,7 @@ static const char *search(KeyScope scope, const char *key, bool exact)
     const char *found = nearest && is_meant(nearest, key, exact) ? nearest : NULL;
     for (int i = 0; i < scope.section->field_count; i++) {
         const Field *field = &scope.section->fields[i];
-        KeyScope inner = {nested_section(field), item_find(scope.map, field->key),
-                          key_path(scope.arena, scope.path, field->key), scope.arena};
+        KeyScope inner = scope_within(scope, field);
         /* A section that matches may have a key that matches too, as `lr` has in `lr.base`. */
         bool looks =
             inner.section && has_name(names, field->key) && (!found || found == field->key);
@@ -69,10 +82,12 @@ static bool is_in_capitals(const char *key)
     return *key && !key[strspn(key, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_")];
 }
 
-static void suggest(Error *err, KeyScope top, const Section *section, const Item *map,
-                    const char *key)
+static void suggest(Error *err, KeyScope top, KeyScope here, const char *key)
 {
-    const char *const *names = section_keys(top.arena, section, map);
+    if (top.section->unsuited_keys)
+        top.unsuited = here.unsuited = top.section->unsuited_keys(top.arena, top.map);
+    const Section *section = here.section;
+    const char *const *names = offered_keys(here);
     if (!word_slip(key) && strchr(key, '.')) {
         error_append(err, "dots are for the command line: write \"%s\"",
                      nested_form(top.arena, key, 0));
@@ -98,9 +113,9 @@ static void suggest(Error *err, KeyScope top, const Section *section, const Item
         words_suggest(err, key, names);
 }
 
-static void explain_unknown(Error *err, KeyScope top, const Section *section, const Item *map,
-                            int index)
+static void explain_unknown(Error *err, KeyScope top, KeyScope here, int index)
 {
+    const Item *map = here.map;
     const char *key = map->keys[index]->text;
     const Item *before = index ? map->values[index - 1] : NULL;
     error_set(err, ERROR_INPUT, "unknown key %s", word_quoted(key).text);
@@ -114,20 +129,20 @@ static void explain_unknown(Error *err, KeyScope top, const Section *section, co
             return;
         }
     }
-    suggest(err, top, section, map, key);
+    suggest(err, top, here, key);
 }
 
-static bool check(KeyScope top, const Section *section, const Item *map, const char *path,
-                  Error *err)
+static bool check(KeyScope top, KeyScope here, Error *err)
 {
+    const Item *map = here.map;
     for (int i = 0; map->kind == ITEM_MAP && i < map->count; i++) {
-        const Field *field = section_find(section, map->keys[i]->text);
+        const Field *field = section_find(here.section, map->keys[i]->text);
         if (!field) {
-            explain_unknown(err, top, section, map, i);
-            return item_fail(err, map->keys[i], path);
+            explain_unknown(err, top, here, i);
+            return item_fail(err, map->keys[i], here.path);
         }
-        if (nested_section(field) &&
-            !check(top, field->section, map->values[i], key_path(top.arena, path, field->key), err))
+        KeyScope inner = scope_within(here, field);
+        if (inner.section && !check(top, inner, err))
             return false;
     }
     return true;
@@ -136,5 +151,6 @@ static bool check(KeyScope top, const Section *section, const Item *map, const c
 bool settings_check_keys(const Section *section, const Item *map, const char *path, Arena *arena,
                          Error *err)
 {
-    return check((KeyScope){section, map, path, arena}, section, map, path, err);
+    KeyScope top = {section, map, path, .arena = arena};
+    return check(top, top, err);
 }

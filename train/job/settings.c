@@ -75,8 +75,21 @@ static const Field recipe_fields[] = {
     {FIELD(Recipe, parallel), .result_neutral = true, .section = &parallel_section},
 };
 
+static const char *unsuited_keys(Arena *arena, const Item *map)
+{
+    const Recipe *recipe = settings_read_choices(arena, &recipe_section, map);
+    const Task *task = recipe ? tasks[recipe->task] : NULL;
+    const ModelSettings *model =
+        settings_read_choices(arena, &model_section, item_find(map, "model"));
+    const LossSettings *loss = settings_read_choices(arena, &loss_section, item_find(map, "loss"));
+    const DataSettings *data = settings_read_choices(arena, &data_section, item_find(map, "data"));
+    if (!task && model && loss && data)
+        task = task_infer(model, loss, data);
+    return task ? task_unsuited_keys(arena, task) : NULL;
+}
+
 const Section recipe_section = {"recipe", "A Lockstep training run.",
-                                SECTION(Recipe, recipe_fields)};
+                                SECTION(Recipe, recipe_fields), .unsuited_keys = unsuited_keys};
 
 /* The defaults of PyTorch's AdamW and of transformers' Trainer, and QLoRA's rate. SGD has none that
  * suits most models. */

@@ -89,15 +89,34 @@ bool task_resolve(Choice *choice, LossSettings *loss, const ModelSettings *model
     return resolve_loss(loss, task, err) && (!task->check_loss || task->check_loss(loss, err));
 }
 
+/* The task that alone heeds this key of `data`, if it is another than `task`; or NULL. */
+static const Task *other_owner(const Task *task, const char *key)
+{
+    const Task *const *owner = tasks + 1;
+    while (*owner && !words_include((*owner)->data_keys, key))
+        owner++;
+    return words_include(task->data_keys, key) ? NULL : *owner;
+}
+
+const char *task_unsuited_keys(Arena *arena, const Task *task)
+{
+    const char *keys = "";
+    for (int i = 0; i < data_section.field_count; i++)
+        if (other_owner(task, data_section.fields[i].key))
+            keys = arena_format(arena, "%sdata.%s ", keys, data_section.fields[i].key);
+    const char *loss = section_find(&loss_section, "type")->choices[task->loss];
+    for (int i = 0; i < loss_section.field_count; i++)
+        if (!field_applies(&loss_section.fields[i], loss))
+            keys = arena_format(arena, "%sloss.%s ", keys, loss_section.fields[i].key);
+    return keys;
+}
+
 bool task_check_data_keys(const Task *task, const DataSettings *data, Arena *arena, Error *err)
 {
     for (int i = 0; i < data_section.field_count; i++) {
         const Field *field = &data_section.fields[i];
-        const Task *const *owner = tasks + 1;
-        while (*owner && !words_include((*owner)->data_keys, field->key))
-            owner++;
-        if (!*owner || words_include(task->data_keys, field->key) ||
-            !settings_given(&data->origin, field->key))
+        const Task *owner = other_owner(task, field->key);
+        if (!owner || !settings_given(&data->origin, field->key))
             continue;
         /* Every run's recipe.yaml states the default. */
         const Item *value = field->type->write((const char *)data + field->offset, field, arena);
@@ -105,7 +124,7 @@ bool task_check_data_keys(const Task *task, const DataSettings *data, Arena *are
             return settings_refuse(err, &data->origin, field->key,
                                    "it applies only to the task %s, and this one is %s; leave this "
                                    "key out, or set it to null",
-                                   (*owner)->name, task->name);
+                                   owner->name, task->name);
     }
     return true;
 }

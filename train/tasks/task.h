@@ -108,3 +108,6 @@ bool task_resolve(Choice *choice, LossSettings *loss, const ModelSettings *model
 
 /* Refuses a data.* key that only other tasks heed, unless it has its default. */
 bool task_check_data_keys(const Task *task, const DataSettings *data, Arena *arena, Error *err);
+
+/* The keys that only other tasks heed, between spaces: "data.mask_rate loss.label_smoothing". */
+const char *task_unsuited_keys(Arena *arena, const Task *task);
