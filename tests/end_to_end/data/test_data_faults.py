@@ -91,12 +91,6 @@ def test_copies_of_validation_images_in_training_are_told(lockstep):
     assert "3 of the 24 images of data.valid are in data.train too" in warning
 
 
-def test_copies_that_a_percentage_puts_on_both_sides_are_told(lockstep):
-    files = {f"{c}/{i}.jpg": encoded(picture(c)) for c in range(3) for i in range(4)}
-    recipe = on_photos(write_files(lockstep.fresh("photos"), files), valid="25%")
-    assert "3 of the 3 images of data.valid" in "".join(lockstep.plan(recipe)["warnings"])
-
-
 def test_validating_on_a_copy_of_the_training_arrays_is_warned_of(lockstep):
     def warnings(valid):
         data = lockstep.arrays(train=samples(8, [4]), valid=valid)

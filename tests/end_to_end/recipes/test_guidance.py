@@ -181,6 +181,17 @@ def test_gpus_without_a_micro_batch_head_the_plan(lockstep, batch, override, eff
         (["optimizer={type: sdg, momentun: 1}"], "did you mean momentum?", "optimizer.type"),
         (["data={format: table, columns: {text: a, label: b}, zz: 1}"], "tokenizer", "bit_depth"),
         (["model={type: vit}", "data.path=x"], "workers", "drop_path"),
+        (["data={format: text, mask_rat: 1}", "model={type: gpt2}"], "tokenizer", "mask_rate"),
+        (["data={format: text}", "model={type: gpt2}", "mask_rate=1"], "seed", "data.mask_rate"),
+        (["data={format: text, mask_rat: 1}", "model={type: bert}"], "mean mask_rate?", "augment"),
+        (
+            ["data={format: table, columns: {text: a, label: b}, zz: 1}", "model={type: bert}"],
+            "tokenizer",
+            "mask_rate",
+        ),
+        (["task=regression", "loss.label_smothing=1"], "type", "label_smoothing"),
+        (["task=multilabel", "loss.zz=1"], "class_weights", "label_smoothing"),
+        (["label_smoothing=1"], "did you mean loss.label_smoothing?", "mask_rate"),
         (["train.idle_steps=1"], "duration", "optimizer.eps"),
     ],
 )

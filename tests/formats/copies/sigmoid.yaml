@@ -1,0 +1,3 @@
+extends: recipe.yaml
+model:
+  layers: [linear: 2, sigmoid]
