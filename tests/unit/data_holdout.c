@@ -1,4 +1,5 @@
-/* What reaches which split. An image's grey is the number of its patient. */
+/* What reaches which split. An image's grey is the number of its patient. So a patient's images
+ * are copies, which would stay together even if the folders did not, but for `copies: anywhere`. */
 #include "tests/unit/data_pictures.h"
 
 enum { GREYS = 256, SEEDS = 8 };
@@ -19,8 +20,8 @@ typedef struct Outcome {
 
 static Outcome split_with(const char *valid, int seed)
 {
-    Dataset *dataset =
-        open_data(arena_format(&arena, FOLDER "size: 1\nvalid: %s\nsplit_seed: %d", valid, seed));
+    Dataset *dataset = open_data(arena_format(
+        &arena, FOLDER "size: 1\nvalid: %s\nsplit_seed: %d\ncopies: anywhere", valid, seed));
     const DatasetInfo *info = dataset_info(dataset);
     assert_true(info->notes.count > 0);
     Outcome outcome = {.total = (int)info->samples[SPLIT_VALID],
@@ -164,7 +165,7 @@ static void validation_images_within_the_training_folder_are_not_trained_on(void
     assert_int_equal(link(path_of("train/more/val/z/4-0.png"), path_of("train/z/hard.png")), 0);
     assert_apart("train/more/val");
 
-    Dataset *dataset = open_data(FOLDER "test: alias\nvalid: 50%");
+    Dataset *dataset = open_data(FOLDER "test: alias\nvalid: 50%\ncopies: anywhere");
     assert_int_equal(dataset_info(dataset)->classes, 2);
     assert_int_equal(dataset_info(dataset)->samples[SPLIT_TRAIN], 2);
     dataset_free(dataset);

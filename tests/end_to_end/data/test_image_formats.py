@@ -144,15 +144,15 @@ def assert_goes_on_alike(lockstep, run):
 
 def test_an_earlier_run_goes_on_passing_over_the_new_formats(lockstep):
     webp, tiff = encoded(picture(0), "WebP"), write_tiff(TWELVE[0])
-    named = {"ant/8.webp": webp, "bee/8.tif": tiff, "cat/8.jpg": webp}
-    folder = write_files(photos(lockstep), named | {"ant/IM1": tiff})
+    named = {"ant/8.webp": webp, "bee/8.tif": tiff, "cat/8.jpg": encoded(picture(1), "WebP")}
+    folder = write_files(photos(lockstep), named | {"ant/IM1": write_tiff(TWELVE[1])})
     settings = {"valid": "25%", "on_error": "replace", "cache": "kept"}
     new = lockstep.run(on_photos(folder, **settings))
     assert new.summary["damaged_samples"] == 0
     assert_goes_on_alike(lockstep, new)
 
     old = as_before_bit_depth(lockstep, new)
-    unreadable = write_files(photos(lockstep), dict.fromkeys(named, b"GIF89a"))
+    unreadable = write_files(photos(lockstep), {name: f"GIF89a{name}".encode() for name in named})
     assert old.weights == lockstep.run(on_photos(unreadable, **settings)).weights
     assert_mentions(old.result.stderr, "only JPEG and PNG")
     assert_goes_on_alike(lockstep, old)
