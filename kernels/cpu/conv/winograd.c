@@ -16,6 +16,7 @@ enum {
     SMALL_BLOCK_TILES = 32, /* twice as many for dw, where they are the GEMMs' depth */
     LARGE_BLOCK_TILES = 144,
     WIDE_BAND = 64,
+    DEEP_BAND = 128,      /* of the input, where that is the GEMMs' depth */
     NARROW_BAND = 32,     /* for many threads */
     MIN_SLICE_BLOCKS = 4, /* of dw, whose points each slice transforms back */
 };
@@ -94,7 +95,7 @@ static Winograd winograd_of(const Call *call)
     plan.is_wgrad = call->kernel == KERNEL_CONV_WEIGHT_GRADIENT;
     int64_t small_block = plan.is_wgrad ? 2 * SMALL_BLOCK_TILES : SMALL_BLOCK_TILES;
     plan.blocks = divide_up(plan.tiles, plan.keeps_weight ? small_block : LARGE_BLOCK_TILES);
-    plan.in = bands_of(loop->in.channels, WIDE_BAND);
+    plan.in = bands_of(loop->in.channels, plan.is_wgrad ? WIDE_BAND : DEEP_BAND);
     plan.out = bands_of(loop->out.channels, WIDE_BAND);
     points_pair(&plan);
     return plan;
