@@ -36,7 +36,7 @@ static bool is_archive(const char *path)
 static bool open_array(UnlabelledPart *part, Shape sample, Dataset *dataset, Error *err)
 {
     bool is_member = is_archive(part->path);
-    if (is_member && !npz_find_member(&part->path, SPLIT_TEST, false, &dataset->arena, err))
+    if (is_member && !npz_find_inputs(&part->path, &dataset->arena, err))
         return false;
     FileRef from = {.name = part->path};
     if (!array_open(&part->array, from, is_member ? npz_parse : npy_parse,

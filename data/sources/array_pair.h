@@ -15,9 +15,9 @@ bool npy_describe(Array *array, Bytes file, Error *err);
 /* Of one member of a .npz archive, whose `path` is "archive.npz/member". */
 ArrayParser npz_parse;
 
-/* Turns the path of an archive into that of its inputs or its labels for a split, by their usual
- * names. A path that names a member already stays as it is. */
-bool npz_find_member(const char **path, Split split, bool wants_labels, Arena *arena, Error *err);
+/* Turns the path of an archive into that of its test inputs, by their usual names. A path that
+ * names a member already stays as it is. */
+bool npz_find_inputs(const char **path, Arena *arena, Error *err);
 
 /* The file that holds an array: the archive where the path is a member's, and else the path. */
 PathText array_file_path(const char *path);

@@ -132,7 +132,8 @@ static const char *usual_member(Texts names, Split split, bool wants_labels, Are
     return count == 1 ? found : NULL;
 }
 
-bool npz_find_member(const char **path, Split split, bool wants_labels, Arena *arena, Error *err)
+static bool find_member(const char **path, Split split, bool wants_labels, const char *form,
+                        Arena *arena, Error *err)
 {
     if (strcmp(array_file_path(*path).text, *path) != 0)
         return true;
@@ -144,13 +145,18 @@ bool npz_find_member(const char **path, Split split, bool wants_labels, Arena *a
         return fail_within(err, "%s", *path);
     const char *name = usual_member(names, split, wants_labels, arena);
     if (!name)
-        return refuse(err,
-                      "%s: its names do not tell which array has the %s of data.%s; name one of "
-                      "%s, as in {images: %s/NAME, labels: %s/NAME}",
-                      *path, wants_labels ? "labels" : "images", split_names[split],
-                      words_joined(arena, names.values), path_name(*path), path_name(*path));
+        return refuse(
+            err, "%s: its names do not tell which array has the %s %s; name one of %s, as in %s",
+            *path, split_names[split], wants_labels ? "labels" : "images",
+            words_joined(arena, names.values), form);
     *path = folder_file(arena, *path, name);
     return true;
+}
+
+bool npz_find_inputs(const char **path, Arena *arena, Error *err)
+{
+    return find_member(path, SPLIT_TEST, false, folder_file(arena, path_name(*path), "NAME"), arena,
+                       err);
 }
 
 static bool zip_find(Zip *zip, const MappedFile *file, const char *member, Error *err)
@@ -255,7 +261,9 @@ static bool find_array(FileRef *from, const OpenArgs *args, bool wants_labels, A
         *from = (FileRef){&files->origin, "images", files->images.text};
     else
         *from = array_labels_ref(files);
-    return npz_find_member(&from->name, args->split, wants_labels, arena, err) ||
+    const char *name = path_name(from->name);
+    const char *form = arena_format(arena, "{images: %s/NAME, labels: %s/NAME}", name, name);
+    return find_member(&from->name, args->split, wants_labels, form, arena, err) ||
            settings_fail(err, from->origin, from->key);
 }
 

@@ -47,6 +47,10 @@ def test_predict_takes_the_test_images_or_a_named_array(lockstep):
     expected = lockstep.outputs(run, lockstep.array(X))
     np.testing.assert_equal(lockstep.outputs(run, path), expected[:5])
     np.testing.assert_equal(lockstep.outputs(run, f"{path}/x_train"), expected)
+    unclear = archive(lockstep, x_train=X, y_train=Y)
+    message = lockstep("predict", run.folder, unclear, status=2).stderr
+    assert_mentions(message, "the test images; name one of x_train or y_train", ".npz/NAME")
+    assert "labels" not in message
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
