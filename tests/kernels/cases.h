@@ -84,7 +84,7 @@ typedef struct Case {
     int32_t micro_batches; /* whose gradients are added; for resolve, 0 is none */
     int32_t wide;          /* chunks that have no working copy */
     int32_t fraction_bits;
-    int32_t exponent; /* verdict: the largest, biased */
+    int32_t exponent; /* overflow_check: the largest, biased */
     float weight;     /* verdict: METRIC_WEIGHT */
     SgdParameters sgd;
     int64_t updates;

@@ -173,6 +173,7 @@ const Case product_cases[] = {
     CASE(matmul, {55, 66, 145}, B_TRANSPOSED, .residual = true),
     CASE(matmul, {16, 250, 530}),
     CASE(matmul, {1, 1, 1}, .biased = true),
+    CASE(matmul, {9, 1, 24}, .biased = true),
     CASE(matmul, {3, 5, 17}, .biased = true, .widened = true),
     CASE(matmul, {17, 33, 10}, B_TRANSPOSED, .biased = true),
     CASE(matmul, {16, 515, 24}, B_TRANSPOSED, .biased = true, .widened = true),
