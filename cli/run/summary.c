@@ -145,8 +145,8 @@ static bool finish(Recorder *recorder, const Snapshot *snapshot, Error *err)
            clock_text(seconds).text);
     Count counts[MAX_COUNTS];
     for (int i = 0, n = job_counts(counts, recorder->job, &recorder->state); i < n; i++)
-        printf("%s %s %s/s", i ? " and" : "",
-               count_text(llround((double)counts[i].amount / seconds)).text, counts[i].name);
+        printf("%s %s %s/s", i ? " and" : "", rate_text((double)counts[i].amount / seconds).text,
+               counts[i].name);
     putchar('\n');
     if (recorder->validated)
         printf("valid    %s\n", evaluation_text(&recorder->valid, recorder->job).text);

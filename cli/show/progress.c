@@ -90,7 +90,7 @@ void progress_step(Progress *progress, const StepState *state, double seconds)
     char text[512];
     snprintf(text, sizeof text, "step %s/%s  loss %s  %s %s/s  %s left",
              count_text(state->steps).text, count_text(timeline->steps).text,
-             figure_text(progress->loss).text, count_text(llround(rate)).text, count.name,
+             figure_text(progress->loss).text, rate_text(rate).text, count.name,
              clock_text((double)(timeline->steps - state->steps) / steps_per_second).text);
     if (progress->is_terminal)
         progress_draw_bar(progress, (double)state->steps / (double)timeline->steps, text);

@@ -121,7 +121,7 @@ def test_a_model_learns(lockstep):
     assert run.summary["valid"]["accuracy"] > 0.9
 
 
-PROGRESS = r"step 10/10 +loss \d\.\d+ +[\d,]+ samples/s +\d+:\d\d left"
+PROGRESS = r"step 10/10 +loss \d\.\d+ +[\d,.]+ samples/s +\d+:\d\d left"
 
 
 def test_progress_is_plain_lines_in_a_pipe(lockstep):
